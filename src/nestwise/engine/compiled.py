@@ -21,14 +21,24 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _in_worker = ContextVar("in_worker", default=False)
+_SETTINGS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},  # sums may be reordered, but NaN and infinity keep their meaning
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
+    """Compile on first use."""
+    compiled = numba.njit(nogil=True, **_SETTINGS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles anew
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def subkernel(function: Function) -> Function:
+    """A kernel that only other kernels call, and that is cached with them."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_SETTINGS)(function))
 
 
 class _Announcer(event.Listener):

@@ -3,19 +3,25 @@
 A prior on a covariance matrix is the array (a, b, upper, scale). With a positive ``scale`` it is Huang and
 Wand's, under which each SD is half-t. Otherwise it is the inverse Wishart whose variances are inverse
 gamma (a, b), or that is flat for a = −1 and b = 0, cut off where a variance exceeds ``upper``.
+
+Every number that a chain changes is a float, or a vector with a lane for each of several chains.
 """
+
+from math import log, sqrt
 
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.engine.compiled import kernel
+from nestwise.engine.compiled import subkernel
+from nestwise.engine.random import gamma, normal, normals
+from nestwise.engine.vectors import Lanes, where
 
 SHAPE, RATE, UPPER, SCALE = range(4)  # the places of a, b, upper and scale in a prior
 HALF_T_DF = 3.0
 
 
-@kernel
-def cholesky(matrix: Floats) -> Floats:
+@subkernel
+def cholesky(matrix: Lanes) -> Lanes:
     """Overwrite a positive definite matrix with its lower triangular root, and return it."""
     for a in range(len(matrix)):
         for b in range(a + 1):
@@ -23,12 +29,12 @@ def cholesky(matrix: Floats) -> Floats:
             for c in range(b):
                 entry -= matrix[a, c] * matrix[b, c]
             matrix[b, a] = 0.0
-            matrix[a, b] = entry / matrix[b, b] if b < a else np.sqrt(entry)
+            matrix[a, b] = entry / matrix[b, b] if b < a else sqrt(entry)
     return matrix
 
 
-@kernel
-def invert(matrix: Floats) -> tuple[Floats, float]:
+@subkernel
+def invert(matrix: Lanes) -> tuple[Lanes, Lanes]:
     """The inverse of a positive definite matrix, and its determinant, by sweeping."""
     q, inverse, determinant = len(matrix), matrix.copy(), 1.0
     for k in range(q):
@@ -44,10 +50,10 @@ def invert(matrix: Floats) -> tuple[Floats, float]:
     return inverse, determinant
 
 
-@kernel
-def cross(a: Floats, b: Floats) -> Floats:
+@subkernel
+def cross(a: Lanes, b: Lanes) -> Lanes:
     """a b'."""
-    out = np.empty((len(a), len(b)))
+    out = np.empty((len(a), len(b)), a.dtype)
     for r in range(len(a)):
         for c in range(len(b)):
             total = 0.0
@@ -57,7 +63,7 @@ def cross(a: Floats, b: Floats) -> Floats:
     return out
 
 
-@kernel
+@subkernel
 def _wishart_df(prior: Floats, q: int) -> float:
     """The degrees of freedom of the prior's inverse Wishart, for a matrix of order q."""
     if prior[SCALE] > 0:
@@ -65,30 +71,29 @@ def _wishart_df(prior: Floats, q: int) -> float:
     return 2 * prior[SHAPE] + (q - 1 if prior[SHAPE] > 0 else 1 - q)
 
 
-@kernel
-def _half_t_rate(prior: Floats, precision: float) -> float:
+@subkernel
+def _half_t_rate(prior: Floats, precision: Lanes) -> Lanes:
     """The rate of the gamma variable that turns an inverse Wishart into the half-t, given an entry of diag Σ⁻¹."""
     return HALF_T_DF * precision + 1 / prior[SCALE] ** 2
 
 
-@kernel
-def _log_prior(covariance: Floats, prior: Floats) -> float:
+@subkernel
+def _log_prior(covariance: Lanes, prior: Floats) -> Lanes:
     """Up to a constant."""
     q = len(covariance)
     inverse, determinant = invert(covariance)
-    total = -(_wishart_df(prior, q) + q + 1) / 2 * np.log(determinant)
+    total = -(_wishart_df(prior, q) + q + 1) / 2 * log(determinant)
     for a in range(q):
-        if covariance[a, a] > prior[UPPER]:
-            return -np.inf
         if prior[SCALE] > 0:
-            total -= (HALF_T_DF + q) / 2 * np.log(_half_t_rate(prior, inverse[a, a]))
+            total -= (HALF_T_DF + q) / 2 * log(_half_t_rate(prior, inverse[a, a]))
         else:
             total -= prior[RATE] * inverse[a, a]
+        total = where(covariance[a, a] > prior[UPPER], -np.inf, total)
     return total
 
 
-@kernel
-def draw_covariance(rng: np.random.Generator, covariance: Floats, squares: Floats, n: float, prior: Floats) -> None:
+@subkernel
+def draw_covariance(rng: np.random.Generator, covariance: Lanes, squares: Lanes, n: float, prior: Floats) -> None:
     """Update a covariance matrix (q, q), given the cross-products of n draws from it, which are overwritten.
 
     With R R' the cross-products plus the prior's part, and B Bartlett's triangular root of a standard Wishart
@@ -98,7 +103,7 @@ def draw_covariance(rng: np.random.Generator, covariance: Floats, squares: Float
     if prior[SCALE] > 0:
         inverse = invert(covariance)[0]
         for a in range(q):
-            mixing = rng.standard_gamma((HALF_T_DF + q) / 2) / _half_t_rate(prior, inverse[a, a])
+            mixing = gamma(rng, squares[0, 0], (HALF_T_DF + q) / 2) / _half_t_rate(prior, inverse[a, a])
             squares[a, a] += 2 * HALF_T_DF * mixing
     else:
         for a in range(q):
@@ -106,26 +111,28 @@ def draw_covariance(rng: np.random.Generator, covariance: Floats, squares: Float
     root, df = cholesky(squares), _wishart_df(prior, q) + n
     for a in range(q):  # turn column a of R into that of M, drawing row a of B on the way
         for b in range(a):
-            entry = rng.standard_normal()
+            entry = normal(rng, root[0, 0])
             for r in range(q):
                 root[r, a] -= entry * root[r, b]
-        diagonal = np.sqrt(2 * rng.standard_gamma((df - a) / 2))
+        diagonal = sqrt(2 * gamma(rng, squares[0, 0], (df - a) / 2))
         for r in range(q):
             root[r, a] /= diagonal
     drawn = cross(root, root)
-    if _log_prior(drawn, prior) > -np.inf:
-        _assign(covariance, drawn)
+    widest = drawn[0, 0]
+    for a in range(1, q):
+        widest = max(drawn[a, a], widest)
+    _accept(widest < prior[UPPER], covariance, drawn)
 
 
-@kernel
-def _assign(target: Floats, source: Floats) -> None:
+@subkernel
+def _accept(accepted: Lanes, target: Lanes, proposal: Lanes) -> None:
     for a in range(len(target)):
         for b in range(target.shape[1]):
-            target[a, b] = source[a, b]
+            target[a, b] = where(accepted, proposal[a, b], target[a, b])
 
 
-@kernel
-def eliminate(rows: Floats, precision: Floats, first: int, scale: float) -> None:
+@subkernel
+def eliminate(rows: Lanes, precision: Lanes, first: int, scale: Lanes) -> None:
     """Add a block's prior precision to rows (q, columns, units), and carry Cholesky's method through it.
 
     The block starts at row ``first``, and its precision is multiplied by ``scale``. Each pivot is left inverted.
@@ -136,7 +143,7 @@ def eliminate(rows: Floats, precision: Floats, first: int, scale: float) -> None
             for i in range(n):
                 rows[k, c, i] += scale * precision[k - first, c - first]
         for i in range(n):
-            rows[k, k, i] = 1 / np.sqrt(rows[k, k, i])
+            rows[k, k, i] = 1 / sqrt(rows[k, k, i])
         for c in range(k + 1, d):
             for i in range(n):
                 rows[k, c, i] *= rows[k, k, i]
@@ -146,13 +153,14 @@ def eliminate(rows: Floats, precision: Floats, first: int, scale: float) -> None
                     rows[r, c, i] -= rows[k, r, i] * rows[k, c, i]
 
 
-@kernel
-def draw_effects(rng: np.random.Generator, rows: Floats, effects: Floats, sd: float) -> None:
+@subkernel
+def draw_effects(rng: np.random.Generator, rows: Lanes, effects: Lanes, sd: Lanes) -> None:
     """Turn the right-hand sides in ``effects`` (q, units) into draws, given rows from ``eliminate``."""
     q, n = effects.shape
+    noise = normals(rng, effects)
     for k in range(q - 1, -1, -1):
         for i in range(n):
-            effects[k, i] += sd * rng.standard_normal()
+            effects[k, i] += sd * noise[k, i]
         for c in range(k + 1, q):
             for i in range(n):
                 effects[k, i] -= rows[k, c, i] * effects[c, i]
@@ -160,8 +168,8 @@ def draw_effects(rng: np.random.Generator, rows: Floats, effects: Floats, sd: fl
             effects[k, i] *= rows[k, k, i]
 
 
-@kernel
-def propose(rng: np.random.Generator, along: Floats, a: int, slope: Floats, rows: Floats, sd: float) -> float:
+@subkernel
+def propose(rng: np.random.Generator, along: Lanes, a: int, slope: Lanes, rows: Lanes, sd: Lanes) -> Lanes:
     """A draw, from the likelihood alone, of δ in the move u_a += δ × along.
 
     Up to a factor sd², ``slope`` (q, units) is the log-likelihood's gradient by u, and ``rows`` (q, columns, units)
@@ -170,26 +178,26 @@ def propose(rng: np.random.Generator, along: Floats, a: int, slope: Floats, rows
     linear = square = 0.0
     for i in range(len(along)):
         linear += slope[a, i] * along[i]
-        square += rows[a, a, i] * along[i] ** 2
-    return linear / square + sd * rng.standard_normal() / np.sqrt(square)
+        square += rows[a, a, i] * along[i] * along[i]
+    return linear / square + sd * normal(rng, sd) / sqrt(square)
 
 
-@kernel
-def move(step: float, along: Floats, a: int, slope: Floats, rows: Floats) -> None:
+@subkernel
+def move(step: Lanes, along: Lanes, a: int, slope: Lanes, rows: Lanes) -> None:
     """Bring ``slope`` up to date for that move."""
     for c in range(len(slope)):
         for i in range(len(along)):
             slope[c, i] -= step * rows[c, a, i] * along[i]
 
 
-@kernel
+@subkernel
 def expand(
     rng: np.random.Generator,
-    effects: Floats,
-    slope: Floats,
-    rows: Floats,
-    sd: float,
-    covariance: Floats,
+    effects: Lanes,
+    slope: Lanes,
+    rows: Lanes,
+    sd: Lanes,
+    covariance: Lanes,
     first: int,
     prior: Floats,
 ) -> None:
@@ -207,11 +215,11 @@ def expand(
                 moved[a, c] += step * moved[b, c]
             for c in range(q):
                 moved[c, a] += step * moved[c, b]
-            jacobian = q * np.log(abs(1 + step)) if a == b else 0.0
+            jacobian = q * log(abs(1 + step)) if a == b else 0.0
             moved_log_prior = _log_prior(moved, prior)
-            if -rng.standard_exponential() < moved_log_prior - log_prior + jacobian:
-                log_prior = moved_log_prior
-                _assign(covariance, moved)
-                move(step, along, first + a, slope, rows)
-                for i in range(len(along)):
-                    effects[first + a, i] += step * along[i]
+            accepted = -gamma(rng, step, 1.0) < moved_log_prior - log_prior + jacobian
+            log_prior, step = where(accepted, moved_log_prior, log_prior), where(accepted, step, 0.0)
+            _accept(accepted, covariance, moved)
+            move(step, along, first + a, slope, rows)
+            for i in range(len(along)):
+                effects[first + a, i] += step * along[i]

@@ -7,15 +7,18 @@ buffers, so that one compiled kernel serves any depth of nesting.
 
 from dataclasses import dataclass
 from itertools import accumulate, groupby
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.compiled import kernel
+from nestwise.engine.compiled import kernel, subkernel
 from nestwise.engine.conditionals import UPPER, cross, draw_covariance, draw_effects, eliminate, expand, invert
 from nestwise.engine.hierarchy import Hierarchy
+from nestwise.engine.lanes import lanes_like, view
 from nestwise.engine.nested import Nested
+from nestwise.engine.vectors import Lanes
 
 # A level's row of Plan.levels: its effects per unit; its columns, which are its own, those of every level above, and
 # y; its units; and where its cross-products and its effects start in their buffers.
@@ -61,14 +64,17 @@ class Sampler:
         plan, p = self.plan, len(self.plan.coefficients)
         variances = [np.ones(1)]
         for level, first, size, _ in plan.blocks:
-            sizes = level_rows(self.products, plan.levels, level).sum(axis=2).diagonal()[first : first + size]
+            q, d, n, at, _ = plan.levels[level]
+            sizes = self.products[at : at + q * d * n].reshape(q, d, n).sum(axis=2).diagonal()[first : first + size]
             variances.append(np.diag(0.3 * plan.rows / sizes).ravel())
         scattered = [np.minimum(part * np.exp(rng.normal(0, 0.8)), plan.prior[UPPER] / 2) for part in variances]
         return np.concatenate([np.zeros(p), *scattered])
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
-        """Advance ``state``, and return it after each sweep."""
-        return _run(rng, self.plan, self.products, state, draws)
+        """Advance ``state`` (any, chains), and return it after each sweep."""
+        out, chains = np.empty((draws, *state.shape)), state.shape[1]
+        _run(rng, self.plan, for_each(self.products, chains), state, out, (0,) * chains)
+        return out
 
     def covariances(self, draws: Floats) -> list[Floats]:
         """Each level's covariance matrix in each draw."""
@@ -77,6 +83,10 @@ class Sampler:
             own = slice(first, first + size)
             found[level][:, own, own] = draws[:, at : at + size**2].reshape(-1, size, size)
         return found
+
+
+def for_each(values: Floats, chains: int) -> Floats:
+    return np.repeat(values[..., None], chains, axis=-1)
 
 
 def _levels(products: list[Floats]) -> Ints:
@@ -107,26 +117,21 @@ def _runs(data: Hierarchy) -> tuple[Ints, Ints]:
     return np.concatenate(runs), runs_at
 
 
-@kernel
-def level_rows(buffer: Floats, levels: Ints, level: int) -> Floats:
+@subkernel
+def level_rows(buffer: Lanes, levels: Ints, level: int) -> Lanes:
     """A view of one level's cross-products: (effects, columns, units)."""
     q, d, n, at = levels[level, EFFECTS], levels[level, COLUMNS], levels[level, UNITS], levels[level, ROWS_AT]
-    return buffer[at : at + q * d * n].reshape((q, d, n))
+    return view(buffer, at, (q, d, n))
 
 
-@kernel
-def matrix_at(buffer: Floats, at: int, rows: int, columns: int) -> Floats:
-    return buffer[at : at + rows * columns].reshape((rows, columns))
-
-
-@kernel
-def _level_effects(buffer: Floats, levels: Ints, level: int) -> Floats:
+@subkernel
+def _level_effects(buffer: Lanes, levels: Ints, level: int) -> Lanes:
     """A view of one level's effects: (effects, units)."""
-    return matrix_at(buffer, levels[level, EFFECTS_AT], levels[level, EFFECTS], levels[level, UNITS])
+    return view(buffer, levels[level, EFFECTS_AT], (levels[level, EFFECTS], levels[level, UNITS]))
 
 
-@kernel
-def _less_ancestors(out: Floats, rows: Floats, effects: Floats, plan: Plan, level: int) -> None:
+@subkernel
+def _less_ancestors(out: Lanes, rows: Lanes, effects: Lanes, plan: Plan, level: int) -> None:
     """Set ``out`` to the rows' y column, less their other columns times the effects of every level above."""
     levels = plan.levels
     for k in range(len(out)):
@@ -142,15 +147,15 @@ def _less_ancestors(out: Floats, rows: Floats, effects: Floats, plan: Plan, leve
                         out[k, i] -= rows[k, column + x, i] * theirs[x, unit]
 
 
-@kernel
-def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Floats, state: Floats, effects: Floats) -> None:
+@subkernel
+def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes, effects: Lanes) -> None:
     """Fill ``effects``, given the variances: integrate the levels out going up, and draw them coming down."""
     levels, p, work = plan.levels, len(plan.coefficients), products.copy()
     for level in range(len(levels) - 1):
         rows = level_rows(work, levels, level)
         for block in plan.blocks:
             if block[LEVEL] == level:
-                precision = invert(matrix_at(state, block[AT], block[SIZE], block[SIZE]))[0]
+                precision = invert(view(state, block[AT], (block[SIZE], block[SIZE])))[0]
                 eliminate(rows, precision, block[FIRST], state[p])
         for above in range(level + 1, len(levels)):
             theirs, runs = level_rows(work, levels, above), plan.runs[plan.runs_at[level, above] :]
@@ -167,15 +172,15 @@ def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Floats, st
     for x in range(p):
         for y in range(p + 1):
             rows[x, y, 0] += state[p] * plan.coefficients[x, y]
-    eliminate(rows, np.zeros((p, p)), 0, 0.0)
+    eliminate(rows, np.zeros((p, p), rows.dtype), 0, state[p])
     for level in range(len(levels) - 1, -1, -1):
         rows, own = level_rows(work, levels, level), _level_effects(effects, levels, level)
         _less_ancestors(own, rows, effects, plan, level)
-        draw_effects(rng, rows, own, np.sqrt(state[p]))
+        draw_effects(rng, rows, own, sqrt(state[p]))
 
 
-@kernel
-def _against_residuals(plan: Plan, products: Floats, effects: Floats, slopes: Floats) -> float:
+@subkernel
+def _against_residuals(plan: Plan, products: Lanes, effects: Lanes, slopes: Lanes) -> Lanes:
     """Fill ``slopes`` with Z'e for every unit of every level, and return e'e."""
     levels, squares = plan.levels, products[-1]
     for level in range(len(levels) - 1, -1, -1):
@@ -203,34 +208,36 @@ def _against_residuals(plan: Plan, products: Floats, effects: Floats, slopes: Fl
     return squares
 
 
-@kernel
-def sweep(rng: np.random.Generator, plan: Plan, products: Floats, state: Floats) -> None:
+@subkernel
+def sweep(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes) -> None:
     """Update ``state``: all effects, then σ², then each block's covariance matrix."""
     levels, p = plan.levels, len(plan.coefficients)
-    effects, slopes = np.empty(levels[-1, EFFECTS_AT] + p), np.empty(levels[-1, EFFECTS_AT] + p)
+    size = levels[-1, EFFECTS_AT] + p
+    effects, slopes = np.empty(size, state.dtype), np.empty(size, state.dtype)
     _draw_all_effects(rng, plan, products, state, effects)
     for x in range(p):
         state[x] = effects[len(effects) - p + x]
     for level in range(len(levels) - 1):
-        squares = np.zeros((1, 1))
+        squares = np.empty((1, 1), state.dtype)
         squares[0, 0] = _against_residuals(plan, products, effects, slopes)
         if level == 0:
-            draw_covariance(rng, matrix_at(state, p, 1, 1), squares, plan.rows, plan.prior)
+            draw_covariance(rng, view(state, p, (1, 1)), squares, plan.rows, plan.prior)
         own, slope = _level_effects(effects, levels, level), _level_effects(slopes, levels, level)
         for block in plan.blocks:
             if block[LEVEL] == level:
-                covariance = matrix_at(state, block[AT], block[SIZE], block[SIZE])
+                covariance = view(state, block[AT], (block[SIZE], block[SIZE]))
                 part = own[block[FIRST] : block[FIRST] + block[SIZE]]
                 draw_covariance(rng, covariance, cross(part, part), float(own.shape[1]), plan.prior)
                 rows = level_rows(products, levels, level)
-                expand(rng, own, slope, rows, np.sqrt(state[p]), covariance, block[FIRST], plan.prior)
+                expand(rng, own, slope, rows, sqrt(state[p]), covariance, block[FIRST], plan.prior)
 
 
 @kernel
-def _run(rng: np.random.Generator, plan: Plan, products: Floats, state: Floats, draws: int) -> Floats:
-    out = np.empty((draws, len(state)))
-    for draw in range(draws):
-        sweep(rng, plan, products, state)
-        for x in range(len(state)):
-            out[draw, x] = state[x]
-    return out
+def _run(
+    rng: np.random.Generator, plan: Plan, products: Floats, state: Floats, out: Floats, chains: tuple[int, ...]
+) -> None:
+    current, draws = lanes_like(state, chains), lanes_like(out, chains)
+    for draw in range(len(draws)):
+        sweep(rng, plan, lanes_like(products, chains), current)
+        for x in range(len(current)):
+            draws[draw, x] = current[x]

@@ -9,11 +9,12 @@ There are c contextual predictors x, and p given columns: w at the cluster level
 """
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.engine.compiled import kernel
+from nestwise.engine.compiled import kernel, subkernel
 from nestwise.engine.conditionals import (
     UPPER,
     cholesky,
@@ -27,10 +28,13 @@ from nestwise.engine.conditionals import (
     propose,
 )
 from nestwise.engine.effects import Factor, lower_root
-from nestwise.engine.gibbs import Plan, Sampler, level_rows, matrix_at, sweep
+from nestwise.engine.gibbs import Plan, Sampler, for_each, level_rows, sweep
 from nestwise.engine.hierarchy import Hierarchy
+from nestwise.engine.lanes import lanes_like, view
 from nestwise.engine.nested import Nested
+from nestwise.engine.random import normals
 from nestwise.engine.variables import Variables
+from nestwise.engine.vectors import Lanes
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,11 @@ class LatentSampler:
         return np.concatenate([self.outcome.start(rng), np.zeros(c * len(self.data.x)), *variances])
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
-        plan, products = self.outcome.plan, self.outcome.products.copy()  # a chain writes its own η into them
-        w, c = self.data.cluster_columns, self.data.contextual
-        return _run(rng, plan, products, state, draws, self.means, self.deviations, self.priors, w, c)
+        out, chains = np.empty((draws, *state.shape)), state.shape[1]
+        products, means = for_each(self.outcome.products, chains), for_each(self.means, chains)
+        given = self.deviations, self.priors, self.data.cluster_columns, self.data.contextual
+        _run(rng, self.outcome.plan, products, state, out, (0,) * chains, means, *given)
+        return out
 
     def coordinates(self, draws: Floats) -> Floats:
         """The draws as points of the likelihood in ``latent_means``."""
@@ -93,8 +99,8 @@ class LatentSampler:
         return data.layout.join(blocks, n)
 
 
-@kernel
-def _add_product(out: Floats, coefficients: Floats, columns: Floats, sign: float) -> None:
+@subkernel
+def _add_product(out: Lanes, coefficients: Lanes, columns: Lanes, sign: float) -> None:
     """out += sign × coefficients @ columns."""
     for a in range(len(out)):
         for x in range(len(columns)):
@@ -102,13 +108,10 @@ def _add_product(out: Floats, coefficients: Floats, columns: Floats, sign: float
                 out[a, i] += sign * coefficients[a, x] * columns[x, i]
 
 
-@kernel
-def _draw_regression(rng: np.random.Generator, xx: Floats, yx: Floats, covariance: Floats, out: Floats) -> None:
+@subkernel
+def _draw_regression(rng: np.random.Generator, xx: Lanes, yx: Lanes, covariance: Lanes, out: Lanes) -> None:
     """A multivariate regression's coefficients (outcomes, predictors), under a flat prior."""
-    inverse, noise = invert(xx)[0], np.empty((len(xx), len(out)))
-    for x in range(len(xx)):
-        for a in range(len(out)):
-            noise[x, a] = rng.standard_normal()
+    inverse, noise = invert(xx)[0], view(normals(rng, out), 0, (len(xx), len(out)))
     mean = cross(yx, inverse)
     spread = cross(cross(cholesky(covariance.copy()), noise), cholesky(inverse))
     for a in range(len(out)):
@@ -116,8 +119,8 @@ def _draw_regression(rng: np.random.Generator, xx: Floats, yx: Floats, covarianc
             out[a, x] = mean[a, x] + spread[a, x]
 
 
-@kernel
-def _evidence(state: Floats, sums: Floats, means: Floats, centred: Floats, within: Floats) -> Floats:
+@subkernel
+def _evidence(state: Lanes, sums: Lanes, means: Lanes, centred: Lanes, within: Lanes) -> Lanes:
     """What each cluster's means of x and y say about ξ: its precision, then its linear term (c, c + 1, clusters).
 
     ``sums`` (columns, clusters) are those of every column. ``centred`` (2c, clusters) holds η's prior mean above
@@ -126,12 +129,13 @@ def _evidence(state: Floats, sums: Floats, means: Floats, centred: Floats, withi
     c, n = len(within), means.shape[1]
     k = len(means) + c  # the outcome's coefficients
     sigma2, tau = state[k], state[k + 1]
-    rows, precision = np.zeros((c, c + 1, n)), invert(within)[0]
-    left, weight = np.empty((1, n)), np.empty(n)  # the mean of y less what is expected at ξ = 0, and its precision
+    rows, precision = np.zeros((c, c + 1, n), state.dtype), invert(within)[0]
+    left = np.empty((1, n), state.dtype)  # the mean of y less what is expected at ξ = 0
+    weight = np.empty(n, state.dtype)  # and its precision
     for i in range(n):
         left[0, i], weight[i] = sums[k + 1, i] / sums[0, i], 1 / (tau + sigma2 / sums[0, i])
-    _add_product(left, matrix_at(state, 0, 1, len(means)), means, -1.0)
-    _add_product(left, matrix_at(state, len(means), 1, c), centred[:c], -1.0)
+    _add_product(left, view(state, 0, (1, len(means))), means, -1.0)
+    _add_product(left, view(state, len(means), (1, c)), centred[:c], -1.0)
     for a in range(c):
         gamma = state[len(means) + a]
         for i in range(n):
@@ -143,42 +147,42 @@ def _evidence(state: Floats, sums: Floats, means: Floats, centred: Floats, withi
     return rows
 
 
-@kernel
-def _predictors_model(state: Floats, w: int, f: int, c: int) -> tuple[Floats, Floats, Floats, Floats]:
+@subkernel
+def _predictors_model(state: Lanes, w: int, f: int, c: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """Views of Γ_b (c, w), Γ_w (c, f), Σ_w and Σ_b (c, c), with which a draw ends."""
     at = len(state) - c * (w + f + 2 * c)
-    outer, inner = matrix_at(state, at, c, w), matrix_at(state, at + c * w, c, f)
+    outer, inner = view(state, at, (c, w)), view(state, at + c * w, (c, f))
     at += c * (w + f)
-    return outer, inner, matrix_at(state, at, c, c), matrix_at(state, at + c * c, c, c)
+    return outer, inner, view(state, at, (c, c)), view(state, at + c * c, (c, c))
 
 
-@kernel
+@subkernel
 def _draw_latent_means(
-    rng: np.random.Generator, state: Floats, sums: Floats, means: Floats, prior: Floats, w: int, c: int
-) -> Floats:
+    rng: np.random.Generator, state: Lanes, sums: Lanes, means: Lanes, prior: Floats, w: int, c: int
+) -> Lanes:
     """Draw η (c, clusters), with Γ_b and Σ_b."""
     n, p = means.shape[1], len(means) - c
     outer, inner, within, between = _predictors_model(state, w, p - w, c)
-    centred, xi, slope = np.zeros((2 * c, n)), np.empty((c, n)), np.empty((c, n))
+    centred, xi, slope = np.zeros((2 * c, n), state.dtype), np.empty((c, n), state.dtype), np.empty((c, n), state.dtype)
     _add_product(centred[:c], outer, means[:w], 1.0)
     for a in range(c):
         for i in range(n):
             centred[c + a, i] = means[p + a, i] - centred[a, i]
     _add_product(centred[c:], inner, means[w:p], -1.0)
     rows = _evidence(state, sums, means, centred, within)
-    work = rows.copy()
-    eliminate(work, invert(between)[0], 0, 1.0)
+    work, one = rows.copy(), means[0, 0]  # the intercept's mean: a 1 in the chains' own type
+    eliminate(work, invert(between)[0], 0, one)
     for a in range(c):
         for i in range(n):
             xi[a, i], slope[a, i] = work[a, c, i], rows[a, c, i]
-    draw_effects(rng, work, xi, 1.0)
+    draw_effects(rng, work, xi, one)
     for a in range(c):
-        move(1.0, xi[a], a, slope, rows)
+        move(one, xi[a], a, slope, rows)
     draw_covariance(rng, between, cross(xi, xi), float(n), prior)
-    expand(rng, xi, slope, rows, 1.0, between, 0, prior)
+    expand(rng, xi, slope, rows, one, between, 0, prior)
     for a in range(c):  # move Γ_b with ξ held, and below with η held: one mixes well where the other does not
         for x in range(w):
-            step = propose(rng, means[x], a, slope, rows, 1.0)
+            step = propose(rng, means[x], a, slope, rows, one)
             move(step, means[x], a, slope, rows)
             outer[a, x] += step
     _add_product(xi, outer, means[:w], 1.0)
@@ -186,25 +190,25 @@ def _draw_latent_means(
     return xi
 
 
-@kernel
+@subkernel
 def _draw_within(
     rng: np.random.Generator,
-    state: Floats,
-    sizes: Floats,
-    means: Floats,
+    state: Lanes,
+    sizes: Lanes,
+    means: Lanes,
     deviations: Floats,
-    eta: Floats,
+    eta: Lanes,
     prior: Floats,
     rows: float,
 ) -> None:
     """Draw Γ_w and Σ_w, given η. ``means`` are those of [f, x]."""
     (c, n), f = eta.shape, len(means) - len(eta)
-    gaps = np.empty((f + c, n))
+    gaps = np.empty((f + c, n), state.dtype)
     for a in range(f + c):
         for i in range(n):
-            gaps[a, i] = np.sqrt(sizes[i]) * (means[a, i] - (eta[a - f, i] if a >= f else 0.0))
+            gaps[a, i] = sqrt(sizes[i]) * (means[a, i] - (eta[a - f, i] if a >= f else 0.0))
     products = cross(gaps, gaps)  # with the deviations, the cross-products of [f, x − η]
-    ff, xf = np.empty((f, f)), np.empty((c, f))
+    ff, xf = np.empty((f, f), state.dtype), np.empty((c, f), state.dtype)
     for a in range(f + c):
         for b in range(f + c):
             products[a, b] += deviations[a, b]
@@ -215,7 +219,7 @@ def _draw_within(
     _, inner, within, _ = _predictors_model(state, 0, f, c)
     if f:
         _draw_regression(rng, ff, xf, within, inner)
-    contrasts = np.zeros((c, f + c))  # [−Γ_w, I], which turns those columns into δ
+    contrasts = np.zeros((c, f + c), state.dtype)  # [−Γ_w, I], which turns those columns into δ
     for a in range(c):
         contrasts[a, f + a] = 1.0
         for b in range(f):
@@ -223,8 +227,8 @@ def _draw_within(
     draw_covariance(rng, within, cross(cross(contrasts, products), contrasts), rows, prior)
 
 
-@kernel
-def _store_latent_means(eta: Floats, sums: Floats, top: Floats) -> None:
+@subkernel
+def _store_latent_means(eta: Lanes, sums: Lanes, top: Lanes) -> None:
     """Write η into the clusters' sums (columns, clusters) and the overall cross-products (k, k + 1, 1)."""
     first = len(top) - len(eta)
     for a in range(len(eta)):
@@ -244,20 +248,21 @@ def _run(
     plan: Plan,
     products: Floats,
     state: Floats,
-    draws: int,
+    out: Floats,
+    chains: tuple[int, ...],
     means: Floats,
     deviations: Floats,
     prior: Floats,
     w: int,
     c: int,
-) -> Floats:
-    out = np.empty((draws, len(state)))
-    sums, top = level_rows(products, plan.levels, 0)[0], level_rows(products, plan.levels, 1)
-    for draw in range(draws):
-        eta = _draw_latent_means(rng, state, sums, means, prior, w, c)
-        _draw_within(rng, state, sums[0], means[w:], deviations, eta, prior, plan.rows)
+) -> None:
+    current, draws = lanes_like(state, chains), lanes_like(out, chains)
+    own, columns = lanes_like(products, chains), lanes_like(means, chains)  # a chain writes its η into the first
+    sums, top = level_rows(own, plan.levels, 0)[0], level_rows(own, plan.levels, 1)
+    for draw in range(len(draws)):
+        eta = _draw_latent_means(rng, current, sums, columns, prior, w, c)
+        _draw_within(rng, current, sums[0], columns[w:], deviations, eta, prior, plan.rows)
         _store_latent_means(eta, sums, top)
-        sweep(rng, plan, products, state)
-        for x in range(len(state)):
-            out[draw, x] = state[x]
-    return out
+        sweep(rng, plan, own, current)
+        for x in range(len(current)):
+            draws[draw, x] = current[x]

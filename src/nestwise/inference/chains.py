@@ -1,6 +1,6 @@
 """Running chains until their draws can be trusted."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ from nestwise.engine.compiled import in_parallel
 WARM_UP, FIRST_DRAWS, MOST_DRAWS = 200, 1000, 48_000  # per chain
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
 WORK_AT_ONCE = 10**8  # so that an interrupt is noticed
+ABREAST = 4  # chains that run in the lanes of one vector
+LIGHT = 20_000  # if a sweep costs more, its own units fill the lanes, and each chain has a thread
 
 
 class BrokenChainError(ArithmeticError):
@@ -27,36 +29,22 @@ class Chain(Protocol):
         """A random first state."""
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
-        """Advance ``state``, and return it after each sweep: (draws, any)."""
-
-
-def diagnose(values: Floats) -> Floats:
-    """Rank-normalised R-hat, bulk ESS and tail ESS (parameters, 3), of draws (chains, draws, parameters)."""
-    from arviz_stats.base import array_stats
-
-    values = np.ascontiguousarray(values.transpose(2, 0, 1))
-    n_parameters, n_chains, n_draws = values.shape
-    compared = values if n_chains > 1 else values[..., : n_draws // 2 * 2].reshape(n_parameters, 2, -1)  # its halves
-    tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
-    return np.column_stack([array_stats.rhat(compared), array_stats.ess(values, method="bulk"), tail])
+        """Advance ``state`` (any, chains), and return it after each sweep: (draws, any, chains)."""
 
 
 def adequate(diagnostics: Floats) -> bool:
     return bool((diagnostics[:, 0] < LARGEST_R_HAT).all() and (diagnostics[:, 1:] >= SMALLEST_ESS).all())
 
 
-def sample(
-    sampler: Chain, report: Callable[[Floats], Floats], chains: int, draws: int | None, seed: int | None
-) -> tuple[Floats, Floats, Floats]:
-    """The draws (chains, draws, any), what ``report`` makes of them, and the diagnostics of that.
-
-    Unless ``draws`` is given, the chains are doubled in length until the diagnostics are adequate.
-    """
-    generators = np.random.default_rng(seed or 0).spawn(chains)
-    states = [(rng, sampler.start(rng)) for rng in generators]
+def sample(sampler: Chain, chains: int, draws: int | None, seed: int | None) -> Iterator[Floats]:
+    """The draws (chains, draws, any). Unless their number is given, twice as many follow for as long as are wanted."""
+    abreast = ABREAST if sampler.cost < LIGHT else 1
+    generators = np.random.default_rng(seed or 0).spawn(-(-chains // abreast))
+    groups = [(rng, np.column_stack([sampler.start(rng) for _ in range(abreast)])) for rng in generators]
 
     def run(size: int) -> Floats:
-        return np.array(in_parallel(lambda chain: sampler.run(chain[0], chain[1], size), states))
+        parts = in_parallel(lambda group: sampler.run(group[0], group[1], size).transpose(2, 0, 1), groups)
+        return np.concatenate(parts)[:chains]
 
     def advance(n: int) -> Floats:
         parts = []
@@ -69,9 +57,7 @@ def sample(
         return np.concatenate(parts, axis=1)
 
     kept = advance(WARM_UP + (draws or FIRST_DRAWS))[:, WARM_UP:]
-    while True:
-        values = report(kept.reshape(-1, kept.shape[2])).reshape(*kept.shape[:2], -1)
-        diagnostics = diagnose(values)
-        if draws or adequate(diagnostics) or kept.shape[1] >= MOST_DRAWS:
-            return kept, values, diagnostics
+    yield kept
+    while not draws and kept.shape[1] < MOST_DRAWS:
         kept = np.concatenate([kept, advance(kept.shape[1])], axis=1)
+        yield kept

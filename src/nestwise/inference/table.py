@@ -7,6 +7,7 @@ from scipy import special
 from nestwise.arrays import Bools, Floats
 from nestwise.errors import some
 from nestwise.inference.covariance import Quantities
+from nestwise.inference.mixing import ordered_quantile
 from nestwise.inference.parameters import Label, Range
 from nestwise.options import require_level
 
@@ -80,8 +81,9 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
 def tidy_draws(labels: list[Label], draws: Floats, level: float) -> pd.DataFrame:
     """The posterior median, SD and equal-tailed interval of draws (draws, parameters)."""
     require_level(level)
-    median, lower, upper = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0)
-    numbers = {"estimate": median, "se": draws.std(axis=0, ddof=1), "df": np.nan, "lower": lower, "upper": upper}
+    draws = np.sort(draws.T)
+    median, lower, upper = (ordered_quantile(draws, p) for p in (0.5, (1 - level) / 2, (1 + level) / 2))
+    numbers = {"estimate": median, "se": draws.std(axis=1, ddof=1), "df": np.nan, "lower": lower, "upper": upper}
     return pd.DataFrame(label_columns(labels) | numbers | {"p_value": np.nan})
 
 

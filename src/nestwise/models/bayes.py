@@ -16,9 +16,10 @@ from nestwise.inference import chains, table
 from nestwise.inference.covariance import M
 from nestwise.inference.criteria import information_criteria
 from nestwise.inference.effects import Predicted
+from nestwise.inference.mixing import diagnose
 from nestwise.inference.parameters import Label, Parameters, Range
 from nestwise.inference.priors import VariancePrior, normal
-from nestwise.models.posterior import Normals, coefficient_prior, parameter_name, presses, require_room
+from nestwise.models.posterior import Normals, coefficient_prior, parameter_name, presses
 from nestwise.models.result import Call, Result
 from nestwise.options import at_least
 
@@ -59,24 +60,22 @@ class BayesFit(Result, Generic[M]):
         with computing():
             model: Any = prepare(data)
             problem = model.posterior_problem(prior)
-            require_room(model, problem, prior)
             precision, normals = coefficient_prior(model, problem, given)
             sampler = problem.sampler(precision)
-
-            def report(draws: Floats) -> Floats:
-                return model.parameters(problem.coordinates(sampler, draws)).values
-
             try:
-                kept, values, checks = chains.sample(sampler, report, n_chains, draws, options.get("seed"))
+                for kept in chains.sample(sampler, n_chains, draws, options.get("seed")):
+                    theta = problem.coordinates(sampler, kept.reshape(-1, kept.shape[2]))
+                    found = model.parameters(theta)
+                    pressed = presses(model, problem, theta, found, prior)
+                    values = found.values.reshape(*kept.shape[:2], -1)
+                    if chains.adequate(checks := diagnose(values)):
+                        break
             except chains.BrokenChainError:
                 raise InputError(
                     "The sampler broke down: a variance vanished or overflowed. Check that the predictors do not "
                     "determine the outcome, and that no prior is extreme for the variables' units."
                 ) from None
-            theta = problem.coordinates(sampler, kept.reshape(-1, kept.shape[2]))
-            labels = model.parameters(theta[:1]).labels
-            pressed = presses(model, problem, theta, prior)
-            return cls(call, model, theta, labels, values, checks, prior, normals, pressed)
+            return cls(call, model, theta, found.labels, values, checks, prior, normals, pressed)
 
     @property
     def sample(self) -> Sample:

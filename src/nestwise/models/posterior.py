@@ -8,7 +8,7 @@ import numpy as np
 from nestwise.arrays import Floats
 from nestwise.errors import InputError, unknown
 from nestwise.inference import chains, table
-from nestwise.inference.parameters import Label, Range
+from nestwise.inference.parameters import Label, Parameters, Range
 from nestwise.inference.priors import VariancePrior
 
 COEFFICIENTS = ("fixed", "within", "between", "contextual")
@@ -35,30 +35,23 @@ def parameter_name(label: Label) -> str:
     return f"{label.block}[{inside}]" if inside else label.block
 
 
-def _variances(model: Any, problem: Problem, theta: Floats) -> Floats:
+def _variances(problem: Problem, theta: Floats, found: Parameters) -> Floats:
     """Every variance that has the prior, in the user's units: (batch, variances)."""
-    found = model.parameters(theta)
     reported = found.values[:, table.within(found.labels, Range.VARIANCE)]
     return np.hstack([reported, problem.unreported(theta)]) if problem.unreported else reported
 
 
-def require_room(model: Any, problem: Problem, prior: VariancePrior) -> None:
-    """A uniform prior must reach as far as the variances that the data show."""
-    if np.isfinite(prior.upper):
-        largest = np.nanmax(_variances(model, problem, model.solve(None)[1].theta[None]))
-        if largest > prior.upper:
-            raise InputError(
-                f"The prior {prior.text} rules out a variance of about {largest:.3g}, which these data show. "
-                "Raise its limit."
-            )
-
-
-def presses(model: Any, problem: Problem, theta: Floats, prior: VariancePrior) -> bool:
-    """Whether any variance is often near the prior's upper limit."""
-    if not np.isfinite(prior.upper):
+def presses(model: Any, problem: Problem, theta: Floats, found: Parameters, prior: VariancePrior) -> bool:
+    """Whether any variance is often near the prior's upper limit. A limit under what the data show is refused."""
+    if not np.isfinite(prior.upper) or (drawn := _variances(problem, theta, found)).max() < prior.upper / 50:
         return False
-    near_limit = _variances(model, problem, theta) > 0.9 * prior.upper
-    return bool(near_limit.mean(axis=0).max() > 0.01)
+    best = model.solve(None)[1].theta[None]
+    if (largest := np.nanmax(_variances(problem, best, model.parameters(best)))) > prior.upper:
+        raise InputError(
+            f"The prior {prior.text} rules out a variance of about {largest:.3g}, which these data show. "
+            "Raise its limit."
+        )
+    return bool((drawn > 0.9 * prior.upper).mean(axis=0).max() > 0.01)
 
 
 def coefficient_prior(model: Any, problem: Problem, given: Normals) -> tuple[Floats, Normals]:
