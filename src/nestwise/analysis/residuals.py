@@ -98,7 +98,7 @@ class _Item(NamedTuple):
 def _items(model: ProfileModel, theta: Floats) -> list[_Item]:
     blocks = model.mixture.layout.split(theta[None])
     answers = model.answers
-    indicators = answers.take(np.arange(model.sample.n_persons)).statistics
+    indicators = answers.take(np.arange(model.sample.n_persons)).indicators
     probabilities = model.items.probabilities(blocks)[0]
     categorical = [
         _Item(indicators[first:last], probabilities[:, first:last], codes >= 0)

@@ -13,8 +13,9 @@ from nestwise.data.formula import parse_terms, variables
 from nestwise.data.frame import Columns, plain
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Weighting
+from nestwise.engine.answers import Answers
 from nestwise.engine.finish import finish
-from nestwise.engine.items import Answers, Known
+from nestwise.engine.items import Known
 from nestwise.engine.measurement import Blocks
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum

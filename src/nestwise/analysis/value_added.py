@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
 from nestwise.engine.compiled import computing
 from nestwise.errors import InputError
+from nestwise.inference.effects import Predicted
 from nestwise.inference.table import quantile
 from nestwise.models.result import Result
 from nestwise.options import checked
@@ -54,14 +55,11 @@ def value_added(
         raise InputError("Value added needs a cluster-level random term, such as (time | school).")
     with computing():
         found = fit.effects(term, group, latent_class)
+        ranks = _ranks(found)
     n = len(found.mean)
-    rng = np.random.default_rng(0)
     margin = quantile(np.array(np.inf), level) * found.se
-    draws = found.draw(int(np.clip(NUMBERS // n, 200, DRAWS)), rng)
-    tie_breakers = 1e-300 * rng.random(draws.shape)
-    ranks = np.argsort(np.argsort(-draws - tie_breakers, axis=1), axis=1) + 1  # (draws, units)
     rank = pd.Series(found.mean).rank(ascending=False).to_numpy()
-    lowest, highest = np.quantile(ranks, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+    lowest, highest = (ranks[:, int(p * ranks.shape[1] - 1e-6)].astype(int) for p in ((1 - level) / 2, (1 + level) / 2))
     table = found.level.table(
         {
             "estimate": found.mean,
@@ -74,7 +72,7 @@ def value_added(
             "rank_upper": highest,
             "quintile": _quintile(rank, n),
         }
-        | {f"prob_q{q}": share for q, share in enumerate(_shares(_quintile(ranks, n)), 1)},
+        | {f"prob_q{q}": share for q, share in enumerate(_shares(ranks), 1)},
     )
     if labels := Wording.of(fit.sample.frame).values.get(found.level.name):
         table.insert(0, "label", table.index.map(labels.get))
@@ -101,5 +99,18 @@ def _quintile(rank: Floats, n: int) -> Floats:
     return 5 - ((rank - 0.5) * 5 // n).astype(int)
 
 
-def _shares(quintiles: Floats) -> list[Floats]:
-    return [(quintiles == q).mean(axis=0) for q in range(1, 6)]
+def _ranks(found: Predicted) -> Ints:
+    """Each unit's ranks in joint draws of all effects, in rising order: (units, draws)."""
+    n = len(found.mean)
+    order = found.draw(int(np.clip(NUMBERS // n, 200, DRAWS)), np.random.default_rng(0)).argsort(axis=1)
+    ranks = np.empty((n, len(order)), np.int32)
+    ranks[order, np.arange(len(order))[:, None]] = np.arange(n, 0, -1)
+    ranks.sort(axis=1)
+    return ranks
+
+
+def _shares(ranks: Ints) -> Floats:
+    """How often each unit is in each quintile: (5, units)."""
+    quintiles = _quintile(np.arange(1, len(ranks) + 1), len(ranks))
+    at_least = [(ranks <= int((quintiles >= q).sum())).sum(axis=1) for q in range(1, 7)]
+    return -np.diff(at_least, axis=0) / ranks.shape[1]

@@ -13,7 +13,7 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.effects import Factor
-from nestwise.engine.measurement import FLOOR, Backward, Blocks, Derivatives, Measurement, fold, hold_largest
+from nestwise.engine.measurement import FLOOR, Backward, Blocks, Derivatives, Measurement, Points, fold, hold_largest
 from nestwise.engine.persons import ByClass, Persons
 from nestwise.engine.waves import Waves
 
@@ -88,9 +88,9 @@ class Curves(Measurement):
         reach = self.reach
         return (reach.to_terms * reach.loadings(blocks)[:, :, None]) @ reach.root(blocks)[:, None]
 
-    def terms(self, blocks: Blocks, observations: Waves) -> tuple[Floats, Backward]:
-        one = self.persons(blocks, observations)
-        return one.terms(), lambda slopes: self._derivatives(blocks, one.derivatives(slopes))
+    def terms(self, points: Points, observations: Waves) -> tuple[Floats, Backward]:
+        one = self.persons(points.blocks, observations)
+        return one.terms(), lambda slopes: points.add(self._derivatives(points.blocks, one.derivatives(slopes)))
 
     def persons(self, blocks: Blocks, waves: Waves) -> Persons:
         beta, roots = self.coefficients(blocks), self.person_roots(blocks)
@@ -159,19 +159,18 @@ class Curves(Measurement):
             features.append(np.log(misfit + 0.05) / 3)
         return np.array(features)
 
-    def start(self, mass: Floats, observations: Waves) -> Blocks:
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Waves) -> Blocks:
         information, score, misfit = observations.one_class(self.factor.root(self.person_start))
 
         def solve(weights: Floats, basis: Floats) -> Floats:
             total = basis @ np.tensordot(weights, information, 1) @ basis.T + 0.3 * np.eye(len(basis))
             return np.linalg.solve(total, (weights @ score @ basis.T)[..., None])[..., 0]
 
-        by_class = mass.sum(axis=1)
         relative = np.sqrt((by_class @ misfit + 3) / (by_class.sum(axis=2) + 3))[..., None] ** 0.5
         narrower = 0.75 if self.classes > 1 else 1.0  # classes take over part of the variance
         return {
             "varying": solve(by_class, np.eye(self.varying, score.shape[1])),
-            "shift": solve(mass.sum(axis=2), self.shifts),
+            "shift": solve(by_cluster_class, self.shifts),
             "person_root": narrower * self.person_start * (relative if self.covariance == "free" else 1),
             "person_scale": relative,
             "spread": (relative if self.free_residual else np.ones(1)) * (1 if self.factor.order else narrower),

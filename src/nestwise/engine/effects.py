@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.lazy import lazy
 from nestwise.engine.stacks import factorise, inner, left, outer, solve_lower
 
 
@@ -63,27 +64,27 @@ class Absorbed:
         self.explained = solve_lower(self._factor, left(root.mT, zr))  # R
         self._own = solve_lower(self._factor, rotated)
 
-    @cached_property
+    @lazy
     def _spread(self) -> Floats:
         return solve_lower(self._factor, np.repeat(self.root.mT[..., None], self.zz.shape[3], axis=3))
 
-    @cached_property
+    @lazy
     def gain(self) -> Floats:
         return inner(self._spread, self.explained)
 
-    @cached_property
+    @lazy
     def pull(self) -> Floats:
         """Z'V⁻¹ times the other columns."""
         taken = inner(self._own, self.explained)
         return np.subtract(self.zr, taken, out=taken)
 
-    @cached_property
+    @lazy
     def precision(self) -> Floats:
         """Z'V⁻¹Z."""
         taken = inner(self._own, self._own)
         return np.subtract(self.zz, taken, out=taken)
 
-    @cached_property
+    @lazy
     def passed(self) -> Floats:
         """What the effects leave of a shift in Z's coefficients: I − covariance × zz."""
         return np.eye(self.zz.shape[1])[..., None] - inner(self._spread, self._own)

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from nestwise import progress
-from nestwise.arrays import Bools, Floats
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.ascent import Ascent
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum, holding, verify
-from nestwise.engine.quadrature import LATTICE, finest_level
+from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
 
 ACCURACY = 0.005  # of the quadrature, in the log-likelihood
-NOISE = 1e-3  # how far it may then put values off their gradients
+PERSONS = 0.001  # and in a cluster's class sizes, per root of its size
+NOISE = 1e-3  # how far the rule may then put values off their gradients
 COARSE_NOISE = 0.02  # and how far the coarsest rule may
 ROUNDS = 5
 
@@ -51,22 +52,38 @@ def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
     """Give more nodes to the clusters that need them, until finer ones hardly move the log-likelihood."""
     rule = model.rule
     assert rule is not None
-    top, levels, weights = finest_level(model.effects), rule.levels, model.people.cluster_weights
+    top, levels, weights = finest_level(model.effects, rule.long), rule.levels, model.people.cluster_weights
+    clusters, sizes = np.arange(len(levels)), np.add.reduceat(model.people.weights, model.people.offsets[:-1])
+    known = np.full((max(top, LATTICE + 1) + 1, len(levels), 2 + model.membership.classes), np.nan)
+
+    def checks(at: Ints, thorough: bool = False) -> Floats:
+        """Each cluster's, at its own level. None is integrated twice."""
+        if (unknown := np.isnan(known[at, clusters, 0])).any():
+            partial = replace(rule, levels=np.where(unknown, at, SKIP), thorough=thorough)
+            known[at[unknown], unknown] = model.checks(theta, partial)[unknown]
+        return known[at, clusters]
+
+    # Two Gauss–Hermite rules can agree and both miss a long tail or a far mode, which a lattice finds.
+    least = LATTICE if model.membership.classes > 1 and model.effects < 4 else 0
+    stray = checks(np.maximum(levels + 1, least), thorough=True)[:, 1]
+    irregular = rule.irregular | _beyond_budget(stray * weights)[0]
     while True:
         progress.step("Checking the integration")
-        finer, modes = model.finer().values_and_modes(theta)
-        errors = finer - model.cluster_values(theta[None])[0]
-        order = np.argsort(np.abs(errors))
-        size = np.maximum(np.abs(np.cumsum(errors[order])), np.sqrt(np.cumsum(errors[order] ** 2)))
-        wanting = np.zeros(len(errors), bool)
-        wanting[order] = (np.maximum.accumulate(size) > ACCURACY / 8) & (size[-1] > ACCURACY / 3)
-        irregular = (modes > 1) | (np.abs(errors) > 0.02 * weights) & (levels > 0) & (model.effects < 3)
-        irregular |= (modes > 1).mean() > 0.2 and model.effects < 3  # the others may have modes that were missed
-        raised = np.maximum(levels + (wanting & (levels + 1 < top)), LATTICE * irregular)
-        if (raised == levels).all() and model.membership.classes > 1 and model.effects < 4:
-            # Two Gauss–Hermite rules can agree and both miss a far mode, which the lattice's scouts find.
-            missed = model.at_level(LATTICE).cluster_values(theta[None])[0] - finer
-            raised = np.maximum(levels, LATTICE * (missed > ACCURACY / 4))
+        changes = checks(np.maximum(levels + 1, least)) - checks(levels)
+        wanting, error = _beyond_budget(errors := changes[:, 0])
+        # Where a person's class turns sharply with the effects, the value can be right by chance and its slopes wrong.
+        wanting = (wanting & (error > ACCURACY / 3)) | (np.abs(changes[:, 2:]).max(axis=1) > PERSONS * np.sqrt(sizes))
+        irregular |= (np.abs(errors) > 0.02 * weights) & (levels > 0) & (model.effects < 4)
+        slow = irregular | (np.abs(errors) > 0.001 * weights) & (levels > 1) & (model.effects < 4)
+        raised = np.maximum(levels + (wanting & (levels + 1 < top)), LATTICE * slow)
         if (raised == levels).all():
-            return model, float(size[-1])
-        levels, model = raised, replace(model, rule=replace(rule, levels=raised))
+            return model, error
+        levels, model = raised, replace(model, rule=replace(rule, levels=raised, irregular=irregular))
+
+
+def _beyond_budget(errors: Floats) -> tuple[Bools, float]:
+    """The largest errors, without which the others add up to little; and what all of them add up to."""
+    order, beyond = np.argsort(np.abs(errors)), np.zeros(len(errors), bool)
+    size = np.maximum(np.abs(np.cumsum(errors[order])), np.sqrt(np.cumsum(errors[order] ** 2)))
+    beyond[order] = np.maximum.accumulate(size) > ACCURACY / 8
+    return beyond, float(size[-1])

@@ -7,39 +7,32 @@ quickly as at any other, and the complete-data information is nearly constant.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from math import log
 from typing import ClassVar
 
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.measurement import FLOOR, Backward, Blocks, Derivatives, Measurement, fold, hold_largest
-from nestwise.engine.people import People, distinct
+from nestwise.engine.answers import Answers
+from nestwise.engine.compiled import kernel
+from nestwise.engine.lanes import from_lanes, in_lanes, lanes, numbers
+from nestwise.engine.measurement import (
+    CURVATURE,
+    FLOOR,
+    GRADIENT,
+    VALUE,
+    Backward,
+    Blocks,
+    Derivatives,
+    Measurement,
+    Points,
+    fold,
+    hold_largest,
+)
+from nestwise.engine.people import People
+from nestwise.engine.vectors import WIDTH, filled
 
 TINY = 1e-100
-
-
-@dataclass(frozen=True)
-class Answers:
-    codes: Ints  # (categorical items, persons); −1 where missing
-    values: Floats  # (continuous items, persons), standardised; NaN where missing
-    sizes: tuple[int, ...]  # each categorical item's number of categories
-
-    width: ClassVar[int] = 8
-
-    @cached_property
-    def keys(self) -> Ints | None:
-        return None if len(self.values) else distinct(*(self.codes + 1))
-
-    def take(self, persons: Ints) -> "Answers":
-        return Answers(self.codes[:, persons], self.values[:, persons], self.sizes)
-
-    @cached_property
-    def statistics(self) -> Floats:
-        """An indicator per category; then, for the continuous items, being answered, x and x²."""
-        item = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        category = np.arange(len(item)) - np.searchsorted(item, item)
-        values = np.nan_to_num(self.values)
-        return np.vstack([self.codes[item] == category[:, None], np.isfinite(self.values), values, values**2])
 
 
 @dataclass(frozen=True)
@@ -50,6 +43,7 @@ class Items(Measurement):
     marginal: Floats  # each category's overall proportion, which the weak prior leans to
 
     squared: ClassVar[tuple[str, ...]] = ("amplitudes",)
+    abreast: ClassVar[int] = WIDTH
 
     @classmethod
     def of(cls, classes: int, people: People, free_variance: bool) -> "Items":
@@ -79,63 +73,65 @@ class Items(Measurement):
         squares = blocks["amplitudes"] ** 2
         return squares / self.item_totals(squares)
 
+    def _logs(self, points: Points) -> Floats:
+        """Of the categories' probabilities, in lanes: (groups, classes, categories)."""
+        return _log_probabilities(points.lanes, self.edges, self.classes)
+
     def _natural(self, blocks: Blocks) -> Floats:
-        """The coefficient of each statistic in each class's log density."""
-        natural = np.log(self.probabilities(blocks) + TINY)
-        if not self.continuous:
-            return natural
+        """The coefficient of each of the continuous items' powers, in each class's log density."""
         mean, variance = np.broadcast_arrays(blocks["means"], FLOOR + blocks["spread"] ** 2)
         constant = -(np.log(2 * np.pi * variance) + mean**2 / variance) / 2
-        return np.concatenate([natural, constant, mean / variance, -0.5 / variance], axis=2)
+        return np.concatenate([constant, mean / variance, -0.5 / variance], axis=2)
 
-    def _split(self, sums: Floats) -> list[Floats]:
-        return np.split(sums, self.edges[-1] + self.continuous * np.arange(3), axis=-1)
+    def _normal_derivatives(self, blocks: Blocks, sums: Floats) -> Derivatives:
+        """From each class's summed powers."""
+        (n, first, second), mean, spread = np.split(sums, 3, axis=-1), blocks["means"], blocks["spread"]
+        variance = FLOOR + spread**2
+        excess = (second - 2 * mean * first + n * mean**2) / variance - n
+        parts = spread * excess / variance, (2 * n + np.maximum(excess, 0)) / variance
+        return {
+            "means": ((first - n * mean) / variance, n / variance),
+            "spread": (fold(parts[0], spread.shape), fold(parts[1], spread.shape)),
+        }
 
-    def _derivatives(self, blocks: Blocks, sums: Floats) -> Derivatives:
-        """From each class's summed statistics."""
-        amplitudes, counts = blocks["amplitudes"], sums[..., : self.edges[-1]]
-        rate = self.item_totals(counts) / self.item_totals(amplitudes**2)
-        own = counts / (amplitudes**2 + TINY)
-        derivatives = {"amplitudes": (2 * amplitudes * (own - rate), 2 * (own + rate))}
+    def terms_in_lanes(self, points: Points, observations: Answers) -> tuple[Floats, Backward]:
+        replies, given = observations.replies
+        terms = given.times(replies.times(self._logs(points)))
         if self.continuous:
-            (_, n, first, second), mean, spread = self._split(sums), blocks["means"], blocks["spread"]
-            variance = FLOOR + spread**2
-            excess = (second - 2 * mean * first + n * mean**2) / variance - n
-            derivatives["means"] = (first - n * mean) / variance, n / variance
-            parts = spread * excess / variance, (2 * n + np.maximum(excess, 0)) / variance
-            derivatives["spread"] = fold(parts[0], spread.shape), fold(parts[1], spread.shape)
-        return derivatives
+            terms += observations.powers.T @ in_lanes(self._natural(points.blocks))
 
-    def terms(self, blocks: Blocks, observations: Answers) -> tuple[Floats, Backward]:
-        natural, statistics = self._natural(blocks), observations.statistics
-        terms = natural.reshape(-1, len(statistics)) @ statistics
+        def backward(slopes: Floats) -> None:
+            counts = replies.transposed_times(given.transposed_times(slopes[:, 0]))
+            _add_derivatives(points.lanes, self.edges, counts, points.sums)
+            if self.continuous:
+                sums = from_lanes(observations.powers @ slopes[:, 0], len(points))
+                points.add(self._normal_derivatives(points.blocks, sums))
 
-        def backward(slopes: Floats) -> Derivatives:
-            return self._derivatives(blocks, (slopes.reshape(terms.shape) @ statistics.T).reshape(natural.shape))
-
-        return terms.reshape(len(natural), 1, self.classes, 1, -1), backward
+        return terms[:, None], backward
 
     @property
-    def _imagined(self) -> Floats:
-        """The statistics of one typical person, divided among the classes."""
-        return np.append(self.marginal, np.repeat([1.0, 0.0, 1.0], self.continuous)) / self.classes
+    def _imagined(self) -> tuple[Floats, Floats]:
+        """The categories and the powers of one typical person, divided among the classes."""
+        return self.marginal / self.classes, np.repeat([1.0, 0.0, 1.0], self.continuous) / self.classes
 
-    def log_prior(self, blocks: Blocks) -> tuple[Floats, Derivatives]:
-        natural = self._natural(blocks)
-        sums = np.broadcast_to(self._imagined, natural.shape)
-        return (natural * sums).sum(axis=(1, 2)), self._derivatives(blocks, sums)
+    def add_prior(self, points: Points) -> None:
+        (chosen, powers), logs, natural = self._imagined, self._logs(points), self._natural(points.blocks)
+        points.sums[:, VALUE, 0] += (chosen @ logs).sum(axis=1) + in_lanes((natural @ powers).sum(axis=1))
+        _add_derivatives(points.lanes, self.edges, np.zeros_like(logs) + chosen[:, None], points.sums)
+        points.add(self._normal_derivatives(points.blocks, np.broadcast_to(powers, natural.shape)))
 
     def features(self, observations: Answers) -> Floats:
-        chosen, _, values, _ = (part.T for part in self._split(observations.statistics.T))
-        answered = (observations.codes >= 0).repeat(self.sizes, axis=0)
-        return np.vstack(
-            [(chosen - answered * self.marginal[:, None]) * 2**0.5, values, *[np.abs(values)] * self.free_variance]
-        )
+        answered, values = (observations.codes >= 0).repeat(self.sizes, axis=0), np.nan_to_num(observations.values)
+        chosen = (observations.indicators - answered * self.marginal[:, None]) * 2**0.5
+        return np.vstack([chosen, values, *[np.abs(values)] * self.free_variance])
 
-    def start(self, mass: Floats, observations: Answers) -> Blocks:
-        sums = mass.sum(axis=1) @ observations.statistics.T
-        counts, n, first, second = self._split(sums + self._imagined * (2 + 0.05 * mass.sum(axis=(1, 3))[..., None]))
-        shape = (len(mass), *self.shapes(1)["spread"])
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Answers) -> Blocks:
+        flat, extra = by_class.reshape(-1, by_class.shape[2]), 2 + 0.05 * by_class.sum(axis=2)[..., None]
+        counts, powers = (
+            (flat @ statistics.T).reshape(*by_class.shape[:2], -1) + imagined * extra
+            for statistics, imagined in zip((observations.indicators, observations.powers), self._imagined, strict=True)
+        )
+        (n, first, second), shape = np.split(powers, 3, axis=-1), (len(by_class), *self.shapes(1)["spread"])
         variance = fold(second - first**2 / n, shape) / fold(n, shape)
         amplitudes = np.sqrt(counts / self.item_totals(counts))
         return {"amplitudes": amplitudes, "means": first / n, "spread": np.sqrt(variance)}
@@ -157,6 +153,43 @@ class Known(Measurement):
     def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
         return {}
 
-    def terms(self, blocks: Blocks, observations: Answers) -> tuple[Floats, Backward]:
+    def terms(self, points: Points, observations: Answers) -> tuple[Floats, Backward]:
         terms = np.log(self.probabilities + TINY)[:, None, observations.codes[0]]
-        return np.broadcast_to(terms, (len(blocks["logits"]), 1, *terms.shape)), lambda slopes: {}
+        return np.tile(terms, (len(points), 1, 1, 1, 1)), lambda slopes: None
+
+
+@kernel
+def _log_probabilities(theta: Floats, edges: Ints, classes: int) -> Floats:
+    """The amplitudes are the first parameters."""
+    amplitudes, groups, size = lanes(theta), len(theta), edges[-1]
+    logs = np.empty((groups, classes, size), amplitudes.dtype)
+    for g in range(groups):
+        for k in range(classes):
+            for item in range(len(edges) - 1):
+                total = filled(0.0)
+                for c in range(edges[item], edges[item + 1]):
+                    logs[g, k, c] = amplitudes[g, k * size + c] * amplitudes[g, k * size + c]
+                    total += logs[g, k, c]
+                for c in range(edges[item], edges[item + 1]):
+                    logs[g, k, c] = log(logs[g, k, c] / total + TINY)
+    return numbers(logs)
+
+
+@kernel
+def _add_derivatives(theta: Floats, edges: Ints, given_counts: Floats, out: Floats) -> None:
+    """By the amplitudes, from the weight of each class in each category."""
+    amplitudes, counts, sums = lanes(theta), lanes(given_counts), lanes(out)
+    groups, classes, size = counts.shape
+    for g in range(groups):
+        for k in range(classes):
+            for item in range(len(edges) - 1):
+                count, squares = filled(0.0), filled(0.0)
+                for c in range(edges[item], edges[item + 1]):
+                    count += counts[g, k, c]
+                    squares += amplitudes[g, k * size + c] * amplitudes[g, k * size + c]
+                rate = count / squares
+                for c in range(edges[item], edges[item + 1]):
+                    amplitude = amplitudes[g, k * size + c]
+                    own = counts[g, k, c] / (amplitude * amplitude + TINY)
+                    sums[g, GRADIENT, k * size + c] += 2 * amplitude * (own - rate)
+                    sums[g, CURVATURE, k * size + c] += 2 * (own + rate)

@@ -3,7 +3,6 @@
 A batch (members, ...) is laid in lanes as (groups, ..., WIDTH). Its last member fills the spare lanes.
 """
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,17 +19,13 @@ from nestwise.engine.vectors import WIDTH, Builder, Vector, assemble
 
 
 def in_lanes(batch: Floats) -> Floats:
-    out = np.empty((-(-len(batch) // WIDTH), *batch.shape[1:], WIDTH))
-    size = prod(batch.shape[1:])
-    _interleave(np.require(batch, float, "CW").reshape(len(batch), size), out.reshape(len(out), size, WIDTH))
-    return out
+    groups = _interleave(np.ascontiguousarray(batch, float).reshape(len(batch), batch.size // len(batch)))
+    return groups.reshape(len(groups), *batch.shape[1:], WIDTH)
 
 
 def from_lanes(groups: Floats, members: int) -> Floats:
-    out = np.empty((members, *groups.shape[1:-1]))
-    size = prod(out.shape[1:])
-    _separate(groups.reshape(len(groups), size, WIDTH), out.reshape(members, size))
-    return out
+    flat = groups.reshape(len(groups), groups.size // (len(groups) * WIDTH), WIDTH)
+    return _separate(flat, members).reshape(members, *groups.shape[1:-1])
 
 
 def _recast(source: Any, target: Any, shape: Any, *others: Any) -> Any:
@@ -105,10 +100,10 @@ def collect(_: Any, values: Any, places: Any, row: Any, shift: Any) -> Any:
 
 @intrinsic
 def deposit(_: Any, values: Any, places: Any, row: Any, shift: Any, vector: Any) -> Any:
-    """Assign to the same."""
+    """Assign to the same. Of lanes with one place, the first prevails."""
 
     def generate(context: Any, builder: Builder, signature: Any, arguments: Any) -> Any:
-        for position, address in enumerate(_addresses(context, builder, signature, arguments)):
+        for position, address in reversed([*enumerate(_addresses(context, builder, signature, arguments))]):
             builder.store(builder.extract_element(arguments[4], cgutils.int32_t(position)), address)
         return context.get_dummy_value()
 
@@ -117,18 +112,22 @@ def deposit(_: Any, values: Any, places: Any, row: Any, shift: Any, vector: Any)
 
 
 @kernel
-def _interleave(batch: Floats, groups: Floats) -> None:
+def _interleave(batch: Floats) -> Floats:
+    groups = np.empty(((len(batch) + WIDTH - 1) // WIDTH, batch.shape[1], WIDTH))
     out, places = lanes(groups), np.empty((1, WIDTH), np.intp)
     for g in range(len(out)):
         for position in range(WIDTH):
             places[0, position] = min(g * WIDTH + position, len(batch) - 1) * batch.shape[1]
         for i in range(batch.shape[1]):
             out[g, i] = collect(batch, places, 0, i)
+    return groups
 
 
 @kernel
-def _separate(groups: Floats, batch: Floats) -> None:
-    for member in range(len(batch)):
+def _separate(groups: Floats, members: int) -> Floats:
+    batch = np.empty((members, groups.shape[1]))
+    for member in range(members):
         g, position = member // WIDTH, member % WIDTH
         for i in range(batch.shape[1]):
             batch[member, i] = groups[g, i, position]
+    return batch

@@ -10,11 +10,15 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.integrand import MIXTURE
+from nestwise.engine.lanes import from_lanes, in_lanes
+from nestwise.engine.lazy import lazy
+from nestwise.engine.vectors import WIDTH
 
 Blocks = dict[str, Floats]  # named parameter arrays, each with a leading axis of starts
 Derivatives = dict[str, tuple[Floats, Floats]]  # each block's gradient and rough curvature
-Backward = Callable[[Floats], Derivatives]
+Backward = Callable[[Floats], None]
 
+VALUE, GRADIENT, CURVATURE = range(3)
 FLOOR = 1e-5  # a variance is FLOOR + spread², in units of the one-class variance
 
 
@@ -43,14 +47,45 @@ class Layout:
         return theta
 
 
+class Points:
+    """A batch of parameters, and the sums of the objective's value, gradient and curvature there."""
+
+    def __init__(self, layout: Layout, theta: Floats) -> None:
+        self.layout, self.theta, self.lanes = layout, theta, in_lanes(theta)
+        self.sums = np.zeros((len(self.lanes), 3, layout.size, WIDTH))  # the value has the first parameter's place
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    @lazy
+    def blocks(self) -> Blocks:
+        return self.layout.split(self.theta)
+
+    def add(self, derivatives: Derivatives) -> None:
+        sums = np.zeros((len(self), 3, self.layout.size))
+        for name, parts in derivatives.items():
+            at = self.layout.places[name]
+            sums[:, GRADIENT, at], sums[:, CURVATURE, at] = (
+                part.reshape(len(sums), at.stop - at.start) for part in parts
+            )
+        self.sums += in_lanes(sums)
+
+    def totals(self) -> Floats:
+        return from_lanes(self.sums, len(self))
+
+
 @dataclass(frozen=True)
 class Measurement:
-    """The density of a person's observations in each class. A block named ``spread`` holds variances."""
+    """The density of a person's observations in each class. A block named ``spread`` holds variances.
+
+    A model gives either ``terms`` or ``terms_in_lanes``.
+    """
 
     classes: int
 
     squared: ClassVar[tuple[str, ...]] = ()  # blocks whose zero is a boundary of the model
     unbounded: ClassVar[tuple[str, ...]] = ()  # blocks of SDs that separation sends to infinity
+    abreast: ClassVar[int] = 1  # how many starts cost no more than one
 
     @property
     def effects(self) -> int:
@@ -75,19 +110,26 @@ class Measurement:
     def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
 
-    def terms(self, blocks: Blocks, observations: Any) -> tuple[Floats, Backward]:
+    def terms(self, points: Points, observations: Any) -> tuple[Floats, Backward]:
         """The log density's coefficients by monomial: (starts, 1 or cluster classes, classes, monomials, n).
 
-        The function that comes with them takes the log-likelihood's derivatives by those coefficients.
+        The function that comes with them takes the log-likelihood's derivatives by those coefficients, and adds
+        those by the parameters to ``points``.
         """
-        raise NotImplementedError
+        terms, backward = self.terms_in_lanes(points, observations)
+        return from_lanes(terms, len(points))[:, :, :, None], lambda slopes: backward(in_lanes(slopes[:, :, :, 0]))
+
+    def terms_in_lanes(self, points: Points, observations: Any) -> tuple[Floats, Backward]:
+        """The same without cluster effects, and so without the axis of monomials."""
+        terms, backward = self.terms(points, observations)
+        return in_lanes(terms[:, :, :, 0]), lambda slopes: backward(from_lanes(slopes, len(points))[:, :, :, None])
 
     def features(self, observations: Any) -> Floats:
         """(features, n): a description of each person in which classes might show."""
         raise NotImplementedError
 
-    def start(self, mass: Floats, observations: Any) -> Blocks:
-        """Rough parameters for persons divided as in ``mass`` (starts, cluster classes, classes, n)."""
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Any) -> Blocks:
+        """Rough parameters, given each pattern's weight in the classes of both levels: (starts, any, n)."""
         raise NotImplementedError
 
     def fewer_classes(self) -> Self | None:
@@ -100,9 +142,8 @@ class Measurement:
     def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
         """Mark in ``held`` the coordinates that only fix a scale. Neither has the axis of starts."""
 
-    def log_prior(self, blocks: Blocks) -> tuple[Floats, Derivatives]:
-        """The weak prior that keeps estimates off the boundary."""
-        return np.zeros(1), {}
+    def add_prior(self, points: Points) -> None:
+        """Add the weak prior that keeps estimates off the boundary."""
 
 
 def variances(spread: Floats) -> Floats:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.measurement import Blocks, Derivatives, fold, hold_largest
-from nestwise.engine.softmax import softmax
+from nestwise.engine.measurement import Blocks, Layout, fold, hold_largest
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,14 @@ class Membership:
         """(starts, cluster classes, clusters)."""
         return blocks["cluster_logits"] @ predictors
 
-    def derivatives(self, found: Floats, expected: Floats, predictors: Floats) -> Derivatives:
-        """From the persons found and expected in each class, shaped like ``logits``."""
-        gap, size = found - expected, np.maximum(found, expected)
-        derivatives = {"logits": (gap.sum(axis=3), size.sum(axis=3))}
-        if self.predictors:
-            shape = (len(gap), *self.shapes["slopes"])
-            derivatives["slopes"] = fold(gap @ predictors.T, shape), fold(size @ predictors.T**2, shape)
-        return derivatives
-
-    def cluster_derivatives(self, found: Floats, expected: Floats, predictors: Floats) -> Derivatives:
-        size = np.maximum(found, expected)
-        return {"cluster_logits": ((found - expected) @ predictors.T, size @ predictors.T**2)}
+    def places(self, layout: Layout) -> tuple[Ints, Ints]:
+        """Where the coefficients of the persons' logits lie among the parameters, and those of the clusters'."""
+        at = {name: block[0] for name, block in layout.split(np.arange(layout.size, dtype=np.uint32)[None]).items()}
+        slopes = np.broadcast_to(at["slopes"], (self.cluster_classes, self.classes, self.predictors))
+        return np.concatenate([at["logits"][..., None], slopes], axis=2).copy(), at["cluster_logits"][None]
 
     def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
         hold_largest(blocks["logits"], held["logits"], axis=1)
-        shares = fold(softmax(blocks["logits"][..., None])[0], held["slopes"].shape[:1])
+        shares = fold(softmax(blocks["logits"][..., None], axis=1), held["slopes"].shape[:1])
         hold_largest(shares, held["slopes"], axis=1)
         held["cluster_logits"][blocks["cluster_logits"][:, 0].argmax()] = True

@@ -8,19 +8,19 @@ mean of the complete-data score: one pass up for ℓ, and one down for the poste
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.ascent import Evaluation
 from nestwise.engine.compiled import in_parallel
-from nestwise.engine.measurement import Derivatives, Layout, Measurement, fold
+from nestwise.engine.measurement import CURVATURE, GRADIENT, VALUE, Layout, Measurement, Points
 from nestwise.engine.membership import Membership
+from nestwise.engine.passes import Integrated, Pass, Structure, Summed
 from nestwise.engine.people import People, Shard
-from nestwise.engine.quadrature import Integrals, Rule, integrate, monomials
-from nestwise.engine.softmax import normalise, softmax
+from nestwise.engine.quadrature import LATTICE, Rule
 
 NUMBERS_AT_ONCE = 2**18
 WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made level there
@@ -54,11 +54,20 @@ class Mixture:
 
     def at_level(self, level: int) -> "Mixture":
         """The same model with one quadrature rule for every cluster."""
-        return replace(self, rule=Rule(np.full(self.people.n_clusters, level), self.membership.effects == 1))
+        return replace(
+            self, rule=Rule(np.full(self.people.n_clusters, level), self.membership.effects == 1, level >= LATTICE)
+        )
 
     def finer(self) -> "Mixture":
         """With the next rule in every cluster."""
         return replace(self, rule=replace(self.rule, levels=self.rule.levels + 1)) if self.rule else self
+
+    def rough(self) -> "Mixture":
+        """With the fewest nodes that still show how the posteriors move."""
+        if not self.rule:
+            return self
+        levels = np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.levels, 1))
+        return replace(self, rule=replace(self.rule, levels=levels))
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Mixture":
         return replace(self, people=self.people.reweighted(weights, cluster_weights))
@@ -84,35 +93,38 @@ class Mixture:
         self.membership.hold_scales(blocks, marks)
         return ~held[0]
 
-    def each(self, theta: Floats, read: Callable[["Pass"], Floats]) -> list[Floats]:
+    @cached_property
+    def _structure(self) -> Structure:
+        imagined = self.prior / self.people.overall_weights.sum(), self.prior / self.people.cluster_weights.sum()
+        return Structure(self.measurement, self.membership, self.membership.places(self.layout), imagined)
+
+    def over(self, shard: Shard, theta: Floats) -> Pass:
+        if not self.effects:
+            return Summed(self._structure, shard, Points(self.layout, theta))
+        assert self.rule is not None
+        return Integrated(self._structure, shard, Points(self.layout, theta.clip(-self.limits, self.limits)), self.rule)
+
+    def each(self, theta: Floats, read: Callable[[Any], Floats]) -> list[Floats]:
         """For each shard, what ``read`` finds in a pass, with the starts along the first axis."""
-        tasks = []
+        tasks, abreast = [], self.measurement.abreast
         for index, shard in enumerate(self.shards):
             numbers = shard.size * self.membership.classes * self.people.observations.width
-            step = max(1, NUMBERS_AT_ONCE // numbers)
+            step = max(1, NUMBERS_AT_ONCE // (numbers * abreast)) * abreast
             tasks += [(index, shard, theta[first : first + step]) for first in range(0, len(theta), step)]
         found: list[list[Floats]] = [[] for _ in self.shards]
-        for task, part in zip(tasks, in_parallel(lambda t: read(Pass(self, *t[1:])), tasks), strict=True):
+        for task, part in zip(tasks, in_parallel(lambda t: read(self.over(*t[1:])), tasks), strict=True):
             found[task[0]].append(part)
-        return [np.concatenate(parts) for parts in found]
+        return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in found]
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        total = np.add.reduce(self.each(theta, Pass.derivatives))
+        total = reduce(np.add, self.each(theta, Pass.derivatives))
         if self.prior:
-            total += self.pack(*self.measurement.log_prior(self.layout.split(theta)), len(theta))
-        value, gradient, curvature = total[:, 0], total[:, 1 : 1 + theta.shape[1]], total[:, 1 + theta.shape[1] :]
-        return Evaluation(value, np.where(np.abs(theta) < self.limits, gradient, 0.0), curvature + 1e-12)
-
-    def pack(self, value: Floats, derivatives: Derivatives, starts: int) -> Floats:
-        """The value, gradient and curvature side by side."""
-        size = self.layout.size
-        packed = np.zeros((starts, 1 + 2 * size))
-        packed[:, 0] = value
-        for name, parts in derivatives.items():
-            at = self.layout.places[name]
-            for first, part in zip((1, 1 + size), parts, strict=True):
-                packed[:, first + at.start : first + at.stop] = part.reshape(starts, at.stop - at.start)
-        return packed
+            self.measurement.add_prior(points := Points(self.layout, theta))
+            total += points.totals()
+        gradient = (
+            np.where(np.abs(theta) < self.limits, total[:, GRADIENT], 0.0) if self.effects else total[:, GRADIENT]
+        )
+        return Evaluation(total[:, VALUE, 0], gradient, total[:, CURVATURE] + 1e-12)
 
     def cluster_values(self, theta: Floats) -> Floats:
         """Each cluster's weighted log-likelihood: (starts, clusters)."""
@@ -120,167 +132,30 @@ class Mixture:
 
     def class_sizes(self, theta: Floats) -> Floats:
         """(starts, classes)."""
-        return np.add.reduce(self.each(theta, lambda one: one.found.sum(axis=(1, 3))))
+        return np.add.reduce(self.each(theta, Pass.class_sizes))
 
     def posterior(self, theta: Floats) -> Posterior:
-        passes = [Pass(self, shard, theta[None]).posterior() for shard in self.shards]
+        passes = [self.over(shard, theta[None]).posterior() for shard in self.shards]
         joint, clusters = (np.concatenate(parts, axis=-1)[0] for parts in zip(*passes, strict=True))
         return Posterior(joint.sum(axis=0), clusters, joint)
 
     def effect_moments(self, theta: Floats) -> Floats:
         """Posterior moments of (1, v) in each cluster class: (starts, cluster classes, clusters, 1 + D, 1 + D).
 
-        They weigh the tails more than the likelihood does, so they get the finer rule.
+        They weigh the tails more than the likelihood does, so at the first point they get the finer rule. The other
+        points lie around it, and their differences from it need only the rough one.
         """
-        return np.concatenate(self.finer().each(theta, Pass.effect_moments), axis=2)
 
-    def values_and_modes(self, theta: Floats) -> Floats:
-        """Each cluster's weighted log-likelihood, and how many modes its posterior has: (2, clusters)."""
-        assert self.rule is not None
-        thorough = replace(self, rule=replace(self.rule, thorough=True))
-        parts = thorough.each(theta[None], lambda one: np.stack([one.cluster_values(), one.modes()], axis=1))
-        return np.concatenate(parts, axis=2)[0]
+        def by(model: Mixture, points: Floats) -> Floats:
+            return np.concatenate(model.each(points, lambda one: one.effect_moments()), axis=2)
 
+        if not self.effects or self.measurement.gaussian:
+            return by(self, theta)
+        if len(theta) == 1:
+            return by(self.finer(), theta)
+        moments = by(self.rough(), theta)
+        return moments + (by(self.finer(), theta[:1]) - moments[0])
 
-class Pass:
-    """One shard at a batch of parameters. Arrays begin with (starts, cluster classes, classes)."""
-
-    def __init__(self, model: Mixture, shard: Shard, theta: Floats) -> None:
-        self.model, self.shard, self.blocks = model, shard, model.layout.split(theta.clip(-model.limits, model.limits))
-        membership = model.membership
-        self.terms, self.backward = model.measurement.terms(self.blocks, shard.observations)
-        logits = membership.logits(self.blocks, shard.predictors)
-        self.shares, total = softmax(logits)
-        self.log_shares = logits - total[:, :, None]
-        self.shape = (*self.shares.shape[:2], self.terms.shape[2])
-        self.independent = not model.effects and membership.cluster_classes == 1
-        if model.effects:
-            self.integrals = self._integrate()
-            given_class = self.integrals.values
-        else:
-            self.given = self.terms[:, :, :, 0] + self.log_shares  # becomes P(class | cluster class, person)
-            self.pattern_values = normalise(self.given.reshape(-1, *self.given.shape[2:]))
-            if self.independent:
-                self.value = self.pattern_values @ shard.mass
-                return
-            given_class = (shard.counts @ self.pattern_values.T).T
-        cluster_logits = membership.cluster_logits(self.blocks, shard.cluster_predictors)
-        self.cluster_shares, total = softmax(cluster_logits)
-        self.log_cluster_shares = cluster_logits - total[:, None]
-        joint = given_class.reshape(cluster_logits.shape) + self.log_cluster_shares
-        self.cluster_posterior, self.values = softmax(joint)
-        self.cluster_mass = self.cluster_posterior * shard.cluster_weights
-        self.value = self.values @ shard.cluster_weights
-
-    def _integrate(self) -> Integrals:
-        model, shard, n, own = self.model, self.shard, self.shard.size, self.terms.shape[3]
-        membership, weights, runs = model.membership, shard.within, shard.runs[None]
-        if membership.effects:  # the logits' normaliser: a further row per pattern, or per cluster
-            each = membership.predictors > 0
-            weights = np.append(weights, -(weights if each else np.add.reduceat(weights, shard.runs[:-1])))
-            runs = np.stack([shard.runs, n + (shard.runs if each else np.arange(len(shard.runs)))])
-        coefficients = self.terms
-        if coefficients.shape != (shape := (*self.shape, own + membership.effects, len(weights))):
-            coefficients = np.zeros(shape)
-            coefficients[..., :own, :n] = self.terms
-        coefficients[..., 0, :n] += self.log_shares
-        if membership.effects:
-            coefficients[..., 0, n:] = self.log_shares
-            coefficients[..., own:, :] = membership.loadings(self.blocks)[:, None, :, :, None]
-        assert model.rule is not None
-        return integrate(
-            coefficients.reshape(-1, *coefficients.shape[2:]),
-            monomials(model.measurement.quadratic, model.effects - model.measurement.quadratic),
-            weights,
-            runs,
-            self.shares.mean(axis=3).reshape(-1, membership.classes),
-            model.rule.part(shard.clusters),
-            model.measurement.combination,
-        )
-
-    @cached_property
-    def slopes(self) -> Floats:
-        """The derivatives of ℓ by every coefficient: (..., monomials, patterns and normalisers)."""
-        shard = self.shard
-        if self.independent:
-            return (self.given * shard.mass)[:, :, :, None]
-        mass = self.cluster_mass.reshape(-1, self.cluster_mass.shape[2])
-        if not self.model.effects:
-            by_pattern = np.ascontiguousarray((shard.counts_by_pattern @ mass.T).T)
-            return (self.given * by_pattern.reshape(*self.shape[:2], 1, -1))[:, :, :, None]
-        by_row = np.repeat(mass, np.diff(shard.runs), axis=1)
-        if self.model.membership.effects:
-            by_row = np.hstack([by_row, by_row if self.model.membership.predictors else mass])
-        slopes = self.integrals.slopes * by_row[:, None, None]
-        return slopes.reshape(*self.shape, *slopes.shape[2:])
-
-    @property
-    def term_slopes(self) -> Floats:
-        """Those by the measurement model's terms."""
-        return fold(self.slopes[..., : self.terms.shape[3], : self.shard.size], self.terms.shape)
-
-    @property
-    def found(self) -> Floats:
-        """The weight of each pattern in each class."""
-        return self.slopes[..., 0, : self.shard.size]
-
-    def derivatives(self) -> Floats:
-        membership, derivatives = self.model.membership, self.backward(self.term_slopes)
-        value = self.value.copy()
-        if membership.classes > 1:
-            value += self._add_class_derivatives(derivatives)
-        if membership.cluster_classes > 1:
-            value += self._add_cluster_class_derivatives(derivatives)
-        return self.model.pack(value, derivatives, len(value))
-
-    def _add_class_derivatives(self, derivatives: Derivatives) -> Floats:
-        """Returns the log prior: one imagined person, spread evenly over the classes and the predictors' values."""
-        model, shard, membership = self.model, self.shard, self.model.membership
-        found, log_prior = fold(self.found, self.shares.shape), np.zeros(1)
-        if membership.effects:
-            expected = -fold(self.slopes[..., 0, shard.size :], self.shares.shape)
-            loadings = self.slopes[..., self.terms.shape[3] :, :].sum(axis=(1, 4))[:, *membership.entries]
-            size = found.sum(axis=(1, 3))[:, membership.entries[0]]
-            derivatives["logit_root"] = loadings, 1 / (4 / size + 1 / shard.cluster_weights.sum())
-        else:
-            expected = self.shares * found.sum(axis=2, keepdims=True)
-        if model.prior:
-            extra = fold(shard.mass, found.shape[3:]) / model.people.overall_weights.sum() / self.shape[1]
-            found, expected = found + extra / membership.classes, expected + extra * self.shares
-            log_prior = (self.log_shares @ extra).sum(axis=1).mean(axis=1)
-        derivatives |= membership.derivatives(found, expected, shard.predictors)
-        return log_prior
-
-    def _add_cluster_class_derivatives(self, derivatives: Derivatives) -> Floats:
-        """Returns the log prior: one imagined cluster."""
-        model, shard = self.model, self.shard
-        extra = model.prior * shard.cluster_weights / model.people.cluster_weights.sum()
-        found = self.cluster_mass + extra / self.shape[1]
-        expected = self.cluster_shares * (shard.cluster_weights + extra)
-        derivatives |= model.membership.cluster_derivatives(found, expected, shard.cluster_predictors)
-        return (self.log_cluster_shares @ extra).mean(axis=1)
-
-    def cluster_values(self) -> Floats:
-        values = (self.shard.counts @ self.pattern_values.T).T if self.independent else self.values
-        return values * self.shard.cluster_weights
-
-    def posterior(self) -> tuple[Floats, Floats]:
-        """The joint posterior of cluster class and class by person, and that of the cluster class."""
-        shard = self.shard
-        if self.independent:
-            return self.given[..., shard.pattern], np.ones((*self.shape[:2], len(shard.cluster_weights)))
-        if self.model.effects:
-            given = (self.integrals.slopes[:, :, 0, : shard.size].clip(0) / shard.within).reshape(*self.shape, -1)
-        else:
-            given = self.given
-        joint = given[..., shard.pattern] * self.cluster_posterior[:, :, None, shard.cluster]
-        return joint, self.cluster_posterior
-
-    def effect_moments(self) -> Floats:
-        posterior = self.cluster_posterior[..., None, None]
-        if not self.model.effects:
-            return posterior
-        return posterior * self.integrals.moments.reshape(*self.shape[:2], *self.integrals.moments.shape[1:])
-
-    def modes(self) -> Floats:
-        return self.integrals.modes.reshape(*self.shape[:2], -1).max(axis=1)
+    def checks(self, theta: Floats, rule: Rule) -> Floats:
+        """What ``Integrated.checks`` finds under another rule: (clusters, 2 + classes)."""
+        return np.concatenate(replace(self, rule=rule).each(theta[None], Integrated.checks), axis=2)[0].T

@@ -3,24 +3,27 @@
 A frame is the Cholesky factor of a precision matrix.
 """
 
+from math import sqrt
+
 import numpy as np
 
-from nestwise.arrays import Floats
-from nestwise.engine.compiled import kernel
-from nestwise.engine.integrand import Integrand, at_nodes
+from nestwise.arrays import Floats, Ints
+from nestwise.engine.compiled import subkernel
+from nestwise.engine.integrand import NODES, Integrand, expand
+from nestwise.engine.lanes import lanes
+from nestwise.engine.vectors import WIDTH, Lanes, anywhere, filled, lane, where
 
-STENCIL = 1e-3  # the step of the differences that locate a mode
 DEPTH = 15.0  # what lies further under the highest log density is ignored
 
 
-@kernel
-def _newton_step(precision: Floats, slope: Floats, least: Floats) -> float:
+@subkernel
+def _newton_step(precision: Lanes, slope: Lanes, least: Lanes) -> Lanes:
     """Overwrite both with a frame and the step. Returns the step's squared length in SDs.
 
     Pivots are kept above a part of those of the frame ``least``. On a flat top the curvature vanishes,
     and nodes laid by it would be far too wide.
     """
-    size, length = len(slope), 0.0
+    size, length = len(slope), filled(0.0)
     for a in range(size):
         for b in range(a + 1):
             entry = precision[a, b]
@@ -29,11 +32,11 @@ def _newton_step(precision: Floats, slope: Floats, least: Floats) -> float:
             if b < a:
                 precision[a, b] = entry / precision[b, b]
             else:
-                precision[a, a] = np.sqrt(max(abs(entry), 0.4, 0.2 * least[a, a] ** 2))
+                precision[a, a] = sqrt(max(max(abs(entry), 0.4), 0.2 * least[a, a] * least[a, a]))
         for b in range(a):
             slope[a] -= precision[a, b] * slope[b]
         slope[a] /= precision[a, a]
-        length += slope[a] ** 2
+        length += slope[a] * slope[a]
     for a in range(size - 1, -1, -1):
         for b in range(a + 1, size):
             slope[a] -= precision[b, a] * slope[b]
@@ -41,108 +44,111 @@ def _newton_step(precision: Floats, slope: Floats, least: Floats) -> float:
     return length
 
 
-@kernel
-def _seed(integrand: Integrand, blend: Floats, mode: Floats, frame: Floats) -> None:
-    """The peak and the frame that the posterior would have if the rows' classes were known to mix in ``blend``."""
-    for a in range(len(mode)):
-        mode[a] = 0.0
-        for b in range(len(mode)):
-            frame[a, b] = a == b
+@subkernel
+def _seed(integrand: Integrand, seed: Lanes, dims: int) -> tuple[Lanes, Lanes]:
+    """The peak and the frame that the posterior would have if the rows' classes were known to mix in a blend.
+
+    A seed holds that blend, and then a push from the peak.
+    """
+    mode, frame, classes = np.zeros(dims, seed.dtype), np.zeros((dims, dims), seed.dtype), len(seed) - dims
+    for a in range(dims):
+        frame[a, a] = 1.0
     for f in range(1, len(integrand.pairs)):
-        total, a, b = 0.0, integrand.pairs[f, 0] - 1, integrand.pairs[f, 1] - 1
-        for k in range(len(blend)):
-            total += blend[k] * integrand.totals[k, f]
+        total, a, b = filled(0.0), integrand.pairs[f, 0] - 1, integrand.pairs[f, 1] - 1
+        for k in range(classes):
+            total += seed[k] * integrand.totals[k, f]
         if a < 0:
             mode[b] += total
         else:
             frame[b, a] -= total * (1 + (a == b))
-    _newton_step(frame, mode, np.zeros(frame.shape))
+    _newton_step(frame, mode, np.zeros((dims, dims), seed.dtype))
+    for a in range(dims):
+        mode[a] += seed[classes + a]
+    return mode, frame
 
 
-@kernel
-def _climb(
-    integrand: Integrand, stencil: Floats, tolerance: float, mode: Floats, frame: Floats, sharp: Floats
-) -> float:
-    """Newton's method from ``mode``, whose seed had the frame ``sharp``. Returns the height."""
-    size, best, length = len(mode), -np.inf, 0.0
-    nodes, step = np.ones((size + 1, len(stencil))), np.zeros(size)
+@subkernel
+def _climb(integrand: Integrand, start: Lanes, sharp: Lanes, tolerance: float) -> tuple[Lanes, Lanes, Lanes]:
+    """Newton's method from a seed whose frame is ``sharp``. Returns the mode, its frame and its height.
+
+    A lane that has arrived stays, so that it does not depend on its neighbours.
+    """
+    dims, kind = len(start), start.dtype
+    point, step, slope = np.empty(dims + 1, kind), np.zeros(dims, kind), np.empty(dims, kind)
+    frame, precision = np.zeros((dims, dims), kind), np.zeros((dims, dims), kind)
+    point[0] = 1.0
+    for a in range(dims):
+        point[1 + a] = start[a]
+    best, length = filled(-np.inf), filled(0.0)
+    going = best < 0
     for _ in range(60):
-        for a in range(size):
-            for q in range(len(stencil)):
-                nodes[a + 1, q] = mode[a] + stencil[q, a]
-        values, shrink = at_nodes(integrand, nodes)[0], 1.0
-        if values[0] < best:  # overshot: go back half-way
-            for a in range(size):
-                step[a] /= 2
-                mode[a] -= step[a]
-            continue
-        best, arm = values[0], 1
-        for a in range(size):
+        height = expand(integrand, point, slope, precision)
+        overshot = going & (height < best)
+        onward, shrink = going & ~overshot, filled(1.0)
+        best, length = where(onward, height, best), where(onward, _newton_step(precision, slope, sharp), length)
+        for a in range(dims):
+            shrink = min(shrink, 1.5 / abs(slope[a]))
+        for a in range(dims):
+            step[a] = where(onward, shrink * slope[a], step[a] * 0.5)
+            point[1 + a] += where(onward, step[a], where(overshot, -step[a], 0.0))
             for b in range(a + 1):
-                frame[a, b] = (2 * best - values[arm] - values[arm + 1]) / STENCIL**2
-                step[a] = (values[arm] - values[arm + 1]) / (2 * STENCIL)  # right once b reaches a
-                arm += 2
-            for b in range(a):
-                frame[a, b] = (frame[a, b] - frame[a, a] - frame[b, b]) / 2
-        length = _newton_step(frame, step, sharp)
-        for a in range(size):
-            shrink = min(shrink, 1.5 / abs(step[a]))
-        for a in range(size):
-            step[a] *= shrink
-            mode[a] += step[a]
-        if not length > tolerance:
+                frame[a, b] = where(onward, precision[a, b], frame[a, b])
+        going = overshot | (onward & (length > tolerance))
+        if not anywhere(going):
             break
-    return best + min(length, tolerance) / 2
+    return point[1:], frame, best + min(length, tolerance) / 2
 
 
-@kernel
-def along(x: Floats, origin: Floats, frame: Floats, a: int) -> float:
-    """Coordinate a of x, in the SDs of a frame."""
+@subkernel
+def along(x: Floats, origin: Floats, frame: Lanes, a: int) -> float:
+    """Coordinate a of x, in the SDs of the first lane's frame."""
     total = 0.0
     for b in range(a, len(x)):
-        total += frame[b, a] * (x[b] - origin[b])
+        total += lane(frame[b, a], 0) * (x[b] - origin[b])
     return total
 
 
-@kernel
-def place(nodes: Floats, origin: Floats, frame: Floats) -> None:
-    """Turn standard nodes (1 + D, n) into points around ``origin``, with a first row of ones."""
-    for a in range(len(origin) - 1, -1, -1):
-        for b in range(a + 1, len(origin)):
-            for q in range(nodes.shape[1]):
-                nodes[a + 1, q] -= frame[b, a] * (nodes[b + 1, q] - origin[b])
-        for q in range(nodes.shape[1]):
-            nodes[0, q], nodes[a + 1, q] = 1.0, origin[a] + nodes[a + 1, q] * (1 / frame[a, a])
-
-
-@kernel
+@subkernel
 def peaks(
-    integrand: Integrand, stencil: Floats, seeds: Floats, tolerance: float, narrow: bool, modes: Floats, frame: Floats
-) -> tuple[int, float]:
-    """Fill ``modes``, its last rows with the seeds, and the first mode's ``frame``.
+    integrand: Integrand, seeds: Floats, members: Ints, survey: bool, tolerance: float, narrow: bool, ends: Floats
+) -> tuple[Lanes, Lanes, Lanes, float]:
+    """The first seed's mode, its frame, the greatest height, and the density at other modes relative to that one.
 
-    Returns how many modes there are, and the greatest height.
-
-    A seed holds a blend of the classes, and then a push from where that peaks. A ``narrow`` frame is at
-    least as fine as if the classes were known.
+    A ``survey``, of one cluster, tries all of its ``seeds`` (batch, seeds, any). The first rows of ``ends`` get the
+    modes, and the last the seeds. A ``narrow`` frame is at least as fine as if the classes were known.
     """
-    n_modes, top, dims = 0, -np.inf, len(frame)
-    curved, sharp = np.empty((dims, dims)), np.empty((dims, dims))
-    for number, seed in enumerate(seeds):
-        mode, push = modes[n_modes], len(seed) - dims
-        _seed(integrand, seed[:push], mode, sharp)
-        for a in range(dims):
-            mode[a] = modes[len(modes) - 1 - number, a] = mode[a] + seed[push + a]
-        height = _climb(integrand, stencil, tolerance, mode, curved, sharp)
-        fresh = n_modes == 0 or height > top - DEPTH
-        for other in range(n_modes):
-            distance = 0.0
-            for a in range(dims):
-                distance += along(mode, modes[other], frame, a) ** 2
-            fresh &= distance > 1
-        for b in range(dims if n_modes == 0 else 0):
+    dims, tried = ends.shape[1], seeds.shape[1] if survey else 1
+    abreast, seed = WIDTH if integrand.dealt == NODES else 1, np.empty((seeds.shape[2], WIDTH))
+    mode, frame = lanes(np.empty((dims, WIDTH))), lanes(np.empty((dims, dims, WIDTH)))
+    top, main, stray, n_modes = -np.inf, 0.0, 0.0, 0
+    for first in range(0, tried, abreast):
+        for position in range(WIDTH):
+            for c in range(len(seed)):
+                seed[c, position] = seeds[members[position], min(first + position % abreast, tried - 1), c]
+        start, sharp = _seed(integrand, lanes(seed), dims)
+        found, curved, heights = _climb(integrand, start, sharp, tolerance)
+        if not survey:
+            return found, curved, heights, 0.0
+        for b in range(dims if first == 0 else 0):
+            mode[b] = lane(found[b], 0)
+            source = sharp if narrow and lane(sharp[b, b], 0) > lane(curved[b, b], 0) else curved
             for a in range(b, dims):
-                frame[a, b] = sharp[a, b] if narrow and sharp[b, b] > curved[b, b] else curved[a, b]
-        if fresh:
-            top, n_modes = max(top, height), n_modes + 1
-    return n_modes, top
+                frame[a, b] = lane(source[a, b], 0)
+        for position in range(min(abreast, tried - first)):
+            for a in range(dims):
+                ends[n_modes, a] = lane(found[a], position)
+                ends[len(ends) - 1 - first - position, a] = lane(start[a], position)
+            fresh = n_modes == 0 or lane(heights, position) > top - DEPTH
+            for other in range(n_modes):
+                distance = 0.0
+                for a in range(dims):
+                    distance += along(ends[n_modes], ends[other], frame, a) ** 2
+                fresh &= distance > 1
+            if fresh:
+                main = main if n_modes else lane(heights, position)
+                stray += np.exp(min(lane(heights, position) - main, 0.0)) if n_modes else 0.0
+                top, n_modes = max(top, lane(heights, position)), n_modes + 1
+    for spare in range(n_modes, tried):
+        for a in range(dims):
+            ends[spare, a] = ends[0, a]
+    return mode, frame, filled(top), stray

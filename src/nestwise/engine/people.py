@@ -11,9 +11,11 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 from pandas import factorize
-from scipy import sparse
 
 from nestwise.arrays import Floats, Ints
+from nestwise.engine.lanes import in_lanes
+from nestwise.engine.lazy import lazy
+from nestwise.engine.sparse import Sparse
 
 
 class Observations(Protocol):
@@ -43,6 +45,38 @@ def distinct(*columns: Floats) -> Ints:
     return factorize(codes)[0]
 
 
+def examples(codes: Ints) -> Ints:
+    """A position at which each code occurs."""
+    chosen = np.empty(codes.max() + 1, int)
+    chosen[codes] = np.arange(len(codes))
+    return chosen
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """The predictors of some units' class, with equal rows collapsed."""
+
+    rows: Floats  # (distinct rows, 1 + predictors)
+    row: Ints  # (units,)
+
+    @classmethod
+    def of(cls, columns: Floats) -> "Predictors":
+        """From (1 + predictors, units), where the intercept is the first."""
+        row = distinct(*columns[1:]) if len(columns) > 1 else np.zeros(columns.shape[1], int)
+        return cls(np.ascontiguousarray(columns.T[examples(row)]), row.astype(np.uint32))
+
+    @lazy
+    def _runs(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.row, kind="stable")
+        return order, np.searchsorted(self.row[order], np.arange(len(self.rows)))
+
+    def totals(self, values: Floats) -> Floats:
+        """From (..., units) to (..., distinct rows)."""
+        if len(self.rows) == 1:
+            return values.sum(axis=-1, keepdims=True)
+        return np.add.reduceat(values.take(self._runs[0], axis=-1), self._runs[1], axis=-1)
+
+
 @dataclass(frozen=True)
 class Shard:
     """Whole clusters. A pattern stands for all persons here with the same observations and predictors."""
@@ -52,14 +86,14 @@ class Shard:
     pattern: Ints  # (persons,)
     offsets: Ints  # (clusters + 1,) runs of persons
     observations: Any
-    predictors: Floats  # (predictors, patterns)
-    cluster_predictors: Floats  # (1 + predictors, clusters)
+    predictors: Predictors  # of the patterns
+    cluster_predictors: Predictors
     weights: Floats  # (persons,) given the cluster
     cluster_weights: Floats
 
     @property
     def size(self) -> int:
-        return self.predictors.shape[1]
+        return len(self.predictors.row)
 
     @cached_property
     def cluster(self) -> Ints:
@@ -76,14 +110,29 @@ class Shard:
         return np.bincount(self.pattern, self.weights * self.cluster_weights[self.cluster], self.size)
 
     @cached_property
-    def counts(self) -> Any:
-        """Sparse (clusters, patterns): the summed weights of a pattern in a cluster."""
-        shape = len(self.cluster_weights), self.size
-        return sparse.csr_array((self.weights, (self.cluster, self.pattern)), shape)
+    def mass_in_lanes(self) -> Floats:
+        return in_lanes(self.mass[None, None])
 
     @cached_property
-    def counts_by_pattern(self) -> Any:
-        return self.counts.T.tocsr()
+    def cluster_weights_in_lanes(self) -> Floats:
+        return in_lanes(self.cluster_weights[None, None])
+
+    @cached_property
+    def mass_by_row(self) -> Floats:
+        return self.predictors.totals(self.mass)
+
+    @cached_property
+    def cluster_mass_by_row(self) -> Floats:
+        return self.cluster_predictors.totals(self.cluster_weights)
+
+    @cached_property
+    def counts(self) -> Sparse:
+        """(clusters, patterns): the summed weights of a pattern in a cluster."""
+        cell = distinct(self.cluster, self.pattern)
+        persons = examples(cell)
+        return Sparse.of(
+            np.bincount(self.cluster[persons]), self.pattern[persons], self.size, np.bincount(cell, self.weights)
+        )
 
     @cached_property
     def runs(self) -> Ints:
@@ -139,16 +188,15 @@ class People:
     def _shard(self, keys: Ints, first: int, last: int) -> Shard:
         persons, clusters = slice(self.offsets[first], self.offsets[last]), slice(first, last)
         pattern = factorize(keys[persons])[0]
-        chosen = np.empty(pattern.max() + 1, int)
-        chosen[pattern] = np.arange(persons.start, persons.stop)
+        chosen = persons.start + examples(pattern)
         return Shard(
             persons,
             clusters,
             pattern,
             self.offsets[first : last + 1] - persons.start,
             self.observations.take(chosen),
-            self.predictors[:, chosen],
-            self.cluster_predictors[:, clusters],
+            Predictors.of(np.vstack([np.ones(len(chosen)), self.predictors[:, chosen]])),
+            Predictors.of(self.cluster_predictors[:, clusters]),
             self.weights[persons],
             self.cluster_weights[clusters],
         )

@@ -7,13 +7,13 @@ With a person's own effects integrated out, the log density is
 for the residuals r = y − Xβ. The batch runs over starts, cluster classes and classes.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.engine.effects import Absorbed
+from nestwise.engine.lazy import lazy
 from nestwise.engine.quadrature import monomials
 from nestwise.engine.stacks import inner, left, outer, summed_outer, times
 from nestwise.engine.waves import Waves
@@ -67,7 +67,7 @@ class Persons:
     def effects(self) -> int:
         return self.maps.shape[2]
 
-    @cached_property
+    @lazy
     def _products(self) -> Floats:
         """What each product v_a v_b contributes to u u': (batch, products, entries of u u')."""
         a, b = monomials(self.effects)[1 + self.effects :].T - 1

@@ -8,22 +8,29 @@ each way to assign the classes, and a lattice finer than their SD integrates the
 
 from dataclasses import dataclass, replace
 from functools import cache
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
-from nestwise.arrays import Floats, Ints
-from nestwise.engine.compiled import kernel
-from nestwise.engine.integrand import MIXTURE, Integrand, at_nodes, gather, scatter
-from nestwise.engine.modes import DEPTH, STENCIL, along, peaks, place
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.compiled import kernel, subkernel
+from nestwise.engine.integrand import CLUSTERS, MIXTURE, NODES, ROWS, gather, scatter
+from nestwise.engine.lanes import numbers
+from nestwise.engine.modes import peaks
+from nestwise.engine.nodes import MOST_NODES, Sums, add_lattice, add_nodes
+from nestwise.engine.vectors import WIDTH, across, lane
 
 ORDERS = (3, 5, 7, 9, 13)  # nodes per dimension, at the first levels of refinement
-LONG_ORDERS = (5, 9, 15, 23, 35)  # along a factor on the class logits, where posteriors are most skewed
 SPACINGS = (1.15, 0.8, 0.55, 0.35, 0.2, 0.1)  # of the lattice in SDs, at the further ones
+# A factor on the class logits is where posteriors are most skewed. It is refined faster, and the others more slowly.
+LONG_ORDERS = ((3, 5), (5, 9), (6, 15), (7, 23), (8, 35))
+LONG_SPACINGS = ((1.15, 1.05), (1.1, 0.65), (1.0, 0.4), (0.75, 0.25), (0.5, 0.15), (0.3, 0.08))
+SKIP = -1  # the level of a cluster that is left out
 LATTICE = len(ORDERS)
-SCOUTS = 60  # the most lattice points tried along one line
-MOST_NODES = 400_000
 MOST_DIMENSIONS = 5
+LONG = 256  # a cluster with so many rows deals them out over the lanes
+UPKEEP = 16  # what gathering a cluster and finding its mode cost, in nodes
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,8 @@ class Rule:
 
     levels: Ints  # (clusters,) positions in ORDERS and then SPACINGS
     long: bool  # whether the last dimension is a factor on the class logits
-    thorough: bool = False  # whether further modes are counted even where no lattice needs them
+    irregular: Bools | bool = False  # the clusters that no Gauss–Hermite grid comes close to
+    thorough: bool = False  # whether further modes are looked for even where no lattice needs them
 
     def part(self, clusters: slice) -> "Rule":
         return replace(self, levels=self.levels[clusters])
@@ -40,18 +48,28 @@ class Rule:
 
 class Integrals(NamedTuple):
     values: Floats  # (batch, clusters)
-    slopes: Floats  # (batch, classes, monomials, rows) derivatives of the values by the coefficients
+    slopes: Floats  # (batch, classes, monomials, rows) derivatives of the values by the coefficients, if asked for
     moments: Floats  # (batch, clusters, 1 + D, 1 + D) posterior moments of (1, v)
-    modes: Ints  # (batch, clusters)
+    stray: Floats  # (batch, clusters) roughly how much mass lies at further modes, where they were looked for
 
 
-def finest_level(dimensions: int) -> int:
-    return LATTICE - 1 + sum((9 / spacing) ** dimensions <= MOST_NODES / 2 for spacing in SPACINGS)
+def finest_level(dimensions: int, long: bool) -> int:
+    return LATTICE - 1 + int(((9 / _spacings(dimensions, long)).prod(axis=1) <= MOST_NODES / 2).sum())
+
+
+@cache
+def _spacings(dimensions: int, long: bool) -> Floats:
+    """(levels, dimensions)."""
+    pairs = np.array(LONG_SPACINGS if long else np.transpose([SPACINGS, SPACINGS]))
+    return pairs.repeat([dimensions - 1, 1], axis=1)
 
 
 @cache
 def monomials(quadratic: int, linear: int = 0) -> Ints:
-    """Each monomial as two positions in (1, v): all of degree ≤ 2 in the first effects, then the rest."""
+    """Each monomial as two positions in (1, v): all of degree ≤ 2 in the first effects, then the rest.
+
+    The last holds the last effect.
+    """
     pairs = [(a, b) for a in range(quadratic + 1) for b in range(a, quadratic + 1)]
     return np.array(pairs + [(0, quadratic + 1 + b) for b in range(linear)])
 
@@ -70,23 +88,24 @@ def grid(*orders: int) -> tuple[Floats, Floats]:
 
 def orders(dimensions: int, level: int, long: bool) -> tuple[int, ...]:
     """The nodes along each dimension. The last may be ``long``."""
-    return (ORDERS[level],) * (dimensions - long) + (LONG_ORDERS[level],) * long
+    others, last = LONG_ORDERS[level] if long else (ORDERS[level], ORDERS[level])
+    return (others,) * (dimensions - 1) + (last,)
 
 
 @cache
-def _tables(dimensions: int, finest: int, long: bool) -> tuple[Floats, Floats, Ints, Floats]:
-    """The grids up to a level, end to end, and the stencil for second differences."""
-    grids = [grid(*orders(dimensions, level, long)) for level in range(finest + 1)]
-    nodes, weights = (np.concatenate(parts) for parts in zip(*grids, strict=True))
-    axes = np.eye(dimensions)
-    arms = [axes[a] + axes[b] * (a != b) for a in range(dimensions) for b in range(a + 1)]
-    stencil = STENCIL * np.array([np.zeros(dimensions), *(sign * arm for arm in arms for sign in (1, -1))])
-    bounds = np.cumsum([0, *(len(weights) for _, weights in grids)])
-    return nodes, np.log(weights) + (nodes**2).sum(axis=1) / 2, bounds, stencil
+def _tables(dimensions: int, finest: int, long: bool) -> tuple[Floats, Ints, Ints]:
+    """The tables of nodes up to a level, end to end; where each starts; and how many nodes each has."""
+    tables, counts = [], []
+    for level in range(finest + 1):
+        nodes, weights = grid(*orders(dimensions, level, long))
+        spare = np.tile([-np.inf, *[0.0] * dimensions], (WIDTH, 1))
+        tables.append(np.vstack([np.column_stack([np.log(weights) + (nodes**2).sum(axis=1) / 2, nodes]), spare]))
+        counts.append(len(nodes))
+    return np.vstack(tables), np.cumsum([0, *map(len, tables)]), np.array(counts)
 
 
 def integrate(
-    coefficients: Floats, pairs: Ints, weights: Floats, runs: Ints, blend: Floats, rule: Rule, how: int
+    coefficients: Floats, pairs: Ints, weights: Floats, runs: Ints, blend: Floats, rule: Rule, how: int, slopes: bool
 ) -> Integrals:
     """Each cluster's log integral.
 
@@ -94,16 +113,14 @@ def integrate(
     row of ``runs`` (sets, clusters + 1). The search for a mode begins where the classes' terms, mixed
     in the proportions ``blend`` (batch, classes), peak. ``how`` says how a row's terms combine.
     """
-    size, shape = int(pairs.max()), (len(coefficients), runs.shape[1] - 1)
-    out = Integrals(
-        np.empty(shape),
-        np.empty_like(coefficients),
-        np.zeros((*shape, size + 1, size + 1)),
-        np.empty(shape, int),
-    )
+    size, shape = int(pairs[-1, 1]), (len(coefficients), runs.shape[1] - 1)
+    by_coefficients = (np.empty if how == MIXTURE else np.zeros)(coefficients[: shape[0] * slopes].shape)
+    out = Integrals(np.zeros(shape), by_coefficients, np.empty((*shape, size + 1, size + 1)), np.zeros(shape))
     seeds = _seeds(blend, pairs) if how == MIXTURE else np.zeros((len(blend), 1, size))  # log-concave: one will do
-    tables = _tables(size, min(int(rule.levels.max()), LATTICE - 1), rule.long)
-    _integrate(coefficients, pairs, weights, runs, seeds, rule.levels, rule.thorough, how, *tables, *out)
+    finest = int(rule.levels.max(initial=0, where=rule.levels < LATTICE))
+    tables = *_tables(size, finest, rule.long), _spacings(size, rule.long)
+    order = np.lexsort((runs[0, :-1] - runs[0, 1:], rule.levels))[(rule.levels == SKIP).sum() :]
+    _integrate(coefficients, pairs, weights, runs, seeds, order, rule.levels, rule.thorough, how, *tables, *out)
     return out
 
 
@@ -121,76 +138,29 @@ def _seeds(blend: Floats, pairs: Ints) -> Floats:
     return seeds
 
 
-@kernel
-def _add_nodes(
-    integrand: Integrand, nodes: Floats, log_weights: Floats, top: float, sums: Floats, moments: Floats
-) -> Floats:
-    """Add the nodes' part of every posterior mean, relative to the height ``top``. Returns their heights."""
-    heights, powers, shares = at_nodes(integrand, nodes)
-    mass, part = np.empty(len(heights)), np.empty((len(powers), len(integrand.weights)))
-    for q in range(len(mass)):
-        mass[q] = np.exp(min(heights[q] - top + log_weights[q], 600.0))
-    for a in range(len(nodes)):
-        for b in range(a + 1):
-            total = 0.0
-            for q in range(len(mass)):
-                total += mass[q] * nodes[a, q] * nodes[b, q]
-            moments[a, b] = moments[b, a] = moments[a, b] + total
-    for f in range(len(powers)):
-        for q in range(len(mass)):
-            powers[f, q] *= mass[q]
-    for k in range(len(sums)):
-        np.dot(powers, shares[k], part)
-        for f in range(len(part)):
-            for i in range(part.shape[1]):
-                sums[k, f, i] += part[f, i]
-    return heights
+@subkernel
+def _next_block(
+    done: int, batch: int, order: Ints, levels: Ints, runs: Ints, nodes: int, members: Ints, clusters: Ints
+) -> tuple[int, int]:
+    """Give each lane a member of the batch and a cluster. Returns how many differ, and what is dealt out.
 
-
-@kernel
-def _add_lattice(
-    integrand: Integrand,
-    ends: Floats,
-    frame: Floats,
-    spacing: float,
-    stride: int,
-    top: float,
-    sums: Floats,
-    moments: Floats,
-) -> None:
-    """Grow a lattice from the lines that join the first of ``ends`` to the others, where further modes may hide.
-
-    A point is one integer, with some bits for each coordinate.
+    Clusters come in ``order`` of their level and their falling size. One whose ``nodes`` are given as 0 is taken alone.
     """
-    dims, bits = len(frame), 60 // len(frame)
-    middle, queue, seen, done = 1 << (bits - 1), [-bits], {-bits}, 1
-    for end in ends:
-        steps, length = np.empty(dims), 0.0
-        for a in range(dims):
-            steps[a] = min(max(along(end, ends[0], frame, a) / spacing, 1 - middle), middle - 2)
-            length = max(length, abs(steps[a]))
-        points = int(min(length / 2, SCOUTS)) + 1
-        for point in range(1, points + 1):
-            key = 0
-            for a in range(dims):
-                key += (middle + int(np.floor(steps[a] * point / points + 0.5))) << (a * bits)
-            if key not in seen:
-                seen.add(key)
-                queue.append(key)
-    log_weights = np.full(stride, dims * np.log(spacing / np.sqrt(2 * np.pi)))
-    while done < min(len(queue), MOST_NODES):
-        nodes = np.empty((dims + 1, min(stride, len(queue) - done)))
-        for a in range(dims):
-            for q in range(nodes.shape[1]):
-                nodes[a + 1, q] = spacing * ((queue[done + q] >> (a * bits) & (2 * middle - 1)) - middle)
-        place(nodes, ends[0], frame)
-        for height in _add_nodes(integrand, nodes, log_weights, top, sums, moments):
-            for side in range(2 * dims if height > top - DEPTH else 0):
-                key = queue[done] + ((1 - side % 2 * 2) << (side // 2 * bits))
-                if key not in seen:
-                    seen.add(key)
-                    queue.append(key)
-            done += 1
+    first, count, rows = order[done // batch], 0, 0
+    while count < min(WIDTH, batch * len(order) - done):
+        j = order[(done + count) // batch]
+        if levels[j] != levels[first]:
+            break
+        members[count], clusters[count] = (done + count) % batch, j
+        count, rows = count + 1, rows + runs[0, j + 1] - runs[0, j] + 2
+    longest, dealt = runs[0, first + 1] - runs[0, first] + 2, CLUSTERS
+    if longest > LONG:
+        count, dealt = 1, ROWS
+    elif not nodes or rows * (nodes / WIDTH + UPKEEP) < longest * (nodes + UPKEEP):
+        count, dealt = 1, NODES
+    for spare in range(count, WIDTH):
+        members[spare], clusters[spare] = members[0], first
+    return count, dealt
 
 
 @kernel
@@ -200,44 +170,48 @@ def _integrate(
     weights: Floats,
     runs: Ints,
     seeds: Floats,
+    order: Ints,
     levels: Ints,
     thorough: bool,
     how: int,
-    points: Floats,
-    log_weights: Floats,
+    tables: Floats,
     bounds: Ints,
-    stencil: Floats,
+    counts: Ints,
+    spacings: Floats,
     values: Floats,
     slopes: Floats,
     moments: Floats,
-    found: Ints,
+    stray: Floats,
 ) -> None:
-    dims = points.shape[1]
-    modes, frame = np.zeros((2 * seeds.shape[1], dims)), np.empty((dims, dims))
-    for s in range(len(coefficients)):
-        for j in range(len(levels)):
-            integrand, level = gather(coefficients[s], weights, runs, j, pairs, how), levels[j]
-            tried = seeds[s, : seeds.shape[1] if thorough or level >= LATTICE else 1]
-            found[s, j], top = peaks(integrand, stencil, tried, 0.05 if level else 0.5, level >= LATTICE, modes, frame)
-            sums, own = np.zeros(integrand.rest.shape), moments[s, j]
-            stride = max(4, 4000 // (len(integrand.weights) * max(len(sums), 1)))  # so that the terms stay in the cache
-            if level >= LATTICE:
-                for spare in range(found[s, j], seeds.shape[1]):
-                    for a in range(dims):
-                        modes[spare, a] = modes[0, a]
-                _add_lattice(integrand, modes, frame, SPACINGS[level - LATTICE], stride, top, sums, own)
-            else:
-                for first in range(bounds[level], bounds[level + 1], stride):
-                    nodes = np.empty((dims + 1, min(stride, bounds[level + 1] - first)))
-                    for a in range(dims):
-                        for q in range(nodes.shape[1]):
-                            nodes[a + 1, q] = points[first + q, a]
-                    place(nodes, modes[0], frame)
-                    _add_nodes(integrand, nodes, log_weights[first:], top, sums, own)
-            scatter(integrand, sums, own, weights, runs, j, slopes[s])
-            total = own[0, 0]
-            values[s, j] = top + np.log(total)
+    batch, dims, done = len(coefficients), tables.shape[1] - 1, np.intp(0)
+    members, clusters, ends = np.empty(WIDTH, np.intp), np.empty(WIDTH, np.intp), np.zeros((2 * seeds.shape[1], dims))
+    while done < batch * len(order):
+        level = levels[order[done // batch]]
+        survey = level >= LATTICE or (thorough and seeds.shape[1] > 1)
+        count, dealt = _next_block(done, batch, order, levels, runs, 0 if survey else counts[level], members, clusters)
+        integrand = gather(coefficients, weights, runs, members, clusters, dealt, pairs, how)
+        mode, frame, top, found = peaks(
+            integrand, seeds, members, survey, 0.05 if level else 0.5, level >= LATTICE, ends
+        )
+        own, wanted = np.zeros((dims + 1, dims + 1), mode.dtype), len(integrand.rest) if len(slopes) else 0
+        sums = Sums(mode, frame, top, own, np.zeros((wanted, len(pairs)), mode.dtype))
+        if level >= LATTICE:
+            add_lattice(integrand, ends, spacings[level - LATTICE], sums)
+        else:
+            add_nodes(integrand, tables[bounds[level] :], counts[level], sums, tables[:0])
+        for a in range(dims + 1 if dealt == NODES else 0):
+            for b in range(a + 1):
+                own[a, b] = across(own[a, b])
+        if len(slopes):
+            scatter(integrand, sums.slopes, own, slopes)
+        total, each = own[0, 0], numbers(own)
+        for a in range(dims):
+            total /= frame[a, a]
+        total = top + log(total)
+        for position in range(count):
+            s, j, inverse = members[position], clusters[position], 1 / each[0, 0, position]
+            values[s, j], stray[s, j] = lane(total, position), found
             for a in range(dims + 1):
-                values[s, j] -= np.log(frame[a, a]) if a < dims else 0.0
-                for b in range(dims + 1):
-                    own[a, b] /= total
+                for b in range(a + 1):
+                    moments[s, j, a, b] = moments[s, j, b, a] = each[a, b, position] * inverse
+        done += count

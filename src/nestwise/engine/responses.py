@@ -8,7 +8,7 @@ import numpy as np
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.effects import Factor
 from nestwise.engine.integrand import BINOMIAL
-from nestwise.engine.measurement import Backward, Blocks, Derivatives, Measurement
+from nestwise.engine.measurement import Backward, Blocks, Measurement, Points
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Responses(Measurement):
     def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
         return {"beta": self.beta.shape, "cluster_root": (self.factor.size,)}
 
-    def terms(self, blocks: Blocks, observations: Outcomes) -> tuple[Floats, Backward]:
-        seen, p = observations, len(self.beta)
+    def terms(self, points: Points, observations: Outcomes) -> tuple[Floats, Backward]:
+        seen, p, blocks = observations, len(self.beta), points.blocks
         terms = np.zeros((len(blocks["beta"]), 3, 1 + self.effects, len(seen.y)))
         scale = seen.trials if self.family == BINOMIAL else np.maximum(seen.y, 1)
         shift = np.log(scale / seen.trials)
@@ -72,18 +72,13 @@ class Responses(Measurement):
         terms[:, 0, 0] += seen.constant + seen.y * shift
         terms[:, 2, 0] = scale
 
-        def backward(slopes: Floats) -> Derivatives:
+        def backward(slopes: Floats) -> None:
             by_eta = slopes[:, 0, 0] * seen.y + slopes[:, 0, 1]
             curvature = slopes[:, 0, 0, 0].sum(axis=1)[:, None] * self.firmness
-            return {
-                "beta": (by_eta[:, 0] @ seen.x.T, curvature[:, :p]),
-                "cluster_root": (
-                    self.factor.pick(seen.z @ by_eta[:, 1:].mT),
-                    curvature[:, p + self.factor.entries[0]],
-                ),
-            }
+            by_root = self.factor.pick(seen.z @ by_eta[:, 1:].mT), curvature[:, p + self.factor.entries[0]]
+            points.add({"beta": (by_eta[:, 0] @ seen.x.T, curvature[:, :p]), "cluster_root": by_root})
 
         return terms[:, None], backward
 
-    def start(self, mass: Floats, observations: Outcomes) -> Blocks:
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Outcomes) -> Blocks:
         return {"beta": self.beta, "cluster_root": self.factor.pick(0.5 * np.eye(self.effects))}

@@ -27,8 +27,10 @@ class Predicted:
         return np.sqrt(self.own**2 + (self.shared**2).sum(axis=0))
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
-        common = rng.standard_normal((n, len(self.shared))) @ self.shared
-        return self.mean + common + self.own * rng.standard_normal(common.shape)
+        """In pairs, on opposite sides of the mean. Effects that are all zero still get a random order."""
+        common = rng.standard_normal((n // 2, len(self.shared))) @ self.shared
+        errors = common + np.maximum(self.own, 1e-300) * rng.standard_normal(common.shape)
+        return self.mean + np.vstack([errors, -errors])
 
 
 def predicted(estimates: Sequence[Estimate[Model]], term: str, group: str | None, latent_class: Any) -> Predicted:

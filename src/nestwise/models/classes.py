@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from nestwise.arrays import Floats, Ints
 from nestwise.data.design import Design, whiten
@@ -17,7 +18,6 @@ from nestwise.engine.measurement import Blocks
 from nestwise.engine.membership import Membership
 from nestwise.engine.people import Observations, People, distinct
 from nestwise.engine.quadrature import grid
-from nestwise.engine.softmax import softmax
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters, Range
 from nestwise.models.labels import Labels, count_classes
@@ -149,8 +149,8 @@ class Classes:
         nodes, weights = grid(*(NODES[membership.effects] for _ in range(membership.effects)))
         logits = membership.logits(blocks, x)
         shifts = membership.loadings(blocks) @ nodes.T
-        given = sum(weight * softmax(logits + shifts[:, None, :, [n]])[0] for n, weight in enumerate(weights))
-        return given * softmax(membership.cluster_logits(blocks, w))[0][:, :, None]
+        given = sum(weight * softmax(logits + shifts[:, None, :, [n]], axis=2) for n, weight in enumerate(weights))
+        return given * softmax(membership.cluster_logits(blocks, w), axis=1)[:, :, None]
 
     @property
     def variables(self) -> list[str]:
@@ -160,8 +160,8 @@ class Classes:
         """``sizes`` are the posterior class shares. With unequal clusters they differ a little from the model's."""
         membership = self.membership
         own = np.hstack([blocks[name].reshape(len(blocks[name]), -1) for name in membership.shapes])
-        inverse = distinct(*own.T)  # most points differ from the estimate only in the measurement model
-        first = np.unique(inverse, return_index=True)[1]
+        moved = (own != own[0]).any(axis=1)  # most points differ from the estimate only in the measurement model
+        first, inverse = np.append(0, np.flatnonzero(moved)), moved * np.cumsum(moved)
         blocks = {name: blocks[name][first] for name in membership.shapes}
         persons, weights = _representatives(people)
         x, w = people.predictors[:, persons], people.cluster_predictors[:, people.cluster[persons]]
@@ -172,7 +172,7 @@ class Classes:
             for name, k in self.labels.items():
                 add("share", overall[:, k] / overall.sum(axis=1), latent_class=name)
         if membership.cluster_classes > 1:
-            shares = softmax(membership.cluster_logits(blocks, people.cluster_predictors))[0]
+            shares = softmax(membership.cluster_logits(blocks, people.cluster_predictors), axis=1)
             shares = np.average(shares, axis=2, weights=people.cluster_weights)[inverse]
             for name, m in self.cluster_labels.items():
                 add("cluster_share", shares[:, m], cluster_class=name)

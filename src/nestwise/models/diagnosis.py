@@ -7,7 +7,8 @@ from scipy import special
 
 from nestwise.arrays import Floats
 from nestwise.engine.finish import ACCURACY
-from nestwise.engine.mixture import Mixture, Pass, Posterior
+from nestwise.engine.measurement import Points
+from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import Optimum
 from nestwise.engine.refit import scores
 from nestwise.engine.search import Search
@@ -46,13 +47,11 @@ def of_search(search: Search) -> list[str]:
 
 def of_classes(mixture: Mixture, classes: Classes, posterior: Posterior, theta: Floats) -> list[str]:
     """Empty, tiny and duplicate classes, at both levels."""
-    one = Pass(mixture, mixture.shards[0], theta[None])
-    people = mixture.people
-    terms = one.terms[0]
-    by_cluster_class = (
-        np.abs(terms[:, None] - terms).mean(axis=(2, 3, 4))
-        + np.abs(one.shares[0][:, None] - one.shares[0]).mean(axis=(2, 3)) * 10
-    )
+    people, shard, points = mixture.people, mixture.shards[0], Points(mixture.layout, theta[None])
+    terms = mixture.measurement.terms(points, shard.observations)[0][0]
+    shares = special.softmax(mixture.membership.logits(points.blocks, people.predictors[:, shard.persons])[0], axis=1)
+    by_cluster_class = np.abs(terms[:, None] - terms).mean(axis=(2, 3, 4))
+    by_cluster_class = by_cluster_class + 10 * np.abs(shares[:, None] - shares).mean(axis=(2, 3))
     by_class = np.abs(terms[:, :, None] - terms[:, None]).mean(axis=(0, 4)).sum(axis=2)
     cluster_sizes = posterior.cluster_classes @ (people.cluster_weights / people.cluster_weights.mean())
     sizes = posterior.classes @ people.overall_weights
@@ -89,7 +88,7 @@ def of_cluster_shares(mixture: Mixture, classes: Classes, optimum: Optimum, weig
     membership, clusters = mixture.membership, mixture.people.n_clusters
     if classes.two_level or membership.classes == 1 or not classes.cluster_name or clusters < 3:
         return []
-    k, weights = membership.classes, mixture.people.cluster_weights
+    k, weights, mixture = membership.classes, mixture.people.cluster_weights, mixture.rough()
     points = np.tile(optimum.theta, (1 + 2 * k, 1))
     mixture.layout.split(points)["logits"][1:, 0] += STEP * np.vstack([np.eye(k), -np.eye(k)])
     here, above, below = np.split(mixture.cluster_values(points) / weights, [1, 1 + k])
@@ -98,14 +97,19 @@ def of_cluster_shares(mixture: Mixture, classes: Classes, optimum: Optimum, weig
         sizes, spreads = (np.add.reduceat(mixture.people.weights**n, mixture.people.offsets[:-1]) for n in (1, 2))
         squares *= sizes / spreads
     excess = squares - information
-    kept = np.ones(k)
-    if mixture.effects and clusters > 2 * optimum.free.sum():
+    total = np.abs(information).sum(axis=1) + 1e-9
+
+    def test(kept: Floats | float) -> float:
+        df = total**2 / (kept * (information**2).sum(axis=1) + 1e-9)
+        return special.chdtrc(df, df * np.maximum(1 + excess.sum(axis=1) / total, 0)).min() * (k if k > 2 else 1)
+
+    p_value = test(1.0)
+    # Taking a part out only sharpens the test, so it is needless where the result is clear either way.
+    if mixture.effects and clusters > 2 * optimum.free.sum() and p_value >= 0.001 and excess.sum(axis=1).max() > 0:
         nuisance = scores(mixture, optimum) / weights[:, None]
         left = excess.T - nuisance @ np.linalg.lstsq(nuisance, excess.T, rcond=1e-6)[0]
-        kept = np.minimum(left.var(axis=0) / (excess.var(axis=1) + 1e-300) / (1 - nuisance.shape[1] / clusters), 1)
-    total, variance = np.abs(information).sum(axis=1) + 1e-9, 2 * kept * (information**2).sum(axis=1) + 1e-9
-    df = 2 * total**2 / variance
-    p_value = special.chdtrc(df, df * np.maximum(1 + excess.sum(axis=1) / total, 0)).min() * (k if k > 2 else 1)
+        kept = left.var(axis=0) / (excess.var(axis=1) + 1e-300) / (1 - nuisance.shape[1] / clusters)
+        p_value = test(np.minimum(kept, 1))
     if not p_value < 0.01:
         return []
     limit = ".001" if p_value < 0.001 else ".01"

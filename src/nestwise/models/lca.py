@@ -8,7 +8,8 @@ from nestwise.data.items import Coding
 from nestwise.data.sample import Sample
 from nestwise.data.survey import Survey
 from nestwise.data.weights import Weighting
-from nestwise.engine.items import Answers, Items
+from nestwise.engine.answers import Answers
+from nestwise.engine.items import Items
 from nestwise.engine.mixture import Mixture
 from nestwise.errors import InputError, some
 from nestwise.models.classes import Classes, ClassOptions

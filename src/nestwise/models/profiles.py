@@ -12,7 +12,8 @@ from nestwise.arrays import Floats
 from nestwise.data.items import Coding
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Weighting
-from nestwise.engine.items import Answers, Items
+from nestwise.engine.answers import Answers
+from nestwise.engine.items import Items
 from nestwise.engine.measurement import Blocks, variances
 from nestwise.engine.optimum import Optimum
 from nestwise.errors import unknown

@@ -10,8 +10,8 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.frame import Columns
 from nestwise.engine.curves import Curves
 from nestwise.engine.measurement import Blocks, fold, variances
-from nestwise.engine.mixture import Pass
 from nestwise.engine.optimum import Optimum
+from nestwise.engine.passes import Pass
 from nestwise.errors import InputError, unknown
 from nestwise.inference.parameters import Parameters, Range
 from nestwise.inference.seam import Effects
@@ -166,9 +166,10 @@ class GrowthModel(MixtureModel):
         q = part.factor.order
 
         def read(one: Pass) -> Floats:
-            persons = self.curves.persons(one.blocks, one.shard.observations)
-            first = persons.expected(one.term_slopes)[0][:, :q]
-            second = persons.own_moments(one.term_slopes)[:, :q, :q]
+            persons = self.curves.persons(one.points.blocks, one.shard.observations)
+            slopes = one.term_slopes()
+            first = persons.expected(slopes)[0][:, :q]
+            second = persons.own_moments(slopes)[:, :q, :q]
             moments = np.stack([row @ first, np.einsum("a,sabn,b->sn", row, second, row)], axis=1)
             return moments.reshape(one.shape[0], -1, *moments.shape[1:]).sum(axis=1) / one.shard.mass
 
@@ -181,11 +182,13 @@ class GrowthModel(MixtureModel):
         """Each person's posterior mean of the coefficients of [Z, U, X]."""
         parts = []
         for shard in self.mixture.shards:
-            one = Pass(self.mixture, shard, theta[None])
-            slopes = one.term_slopes
-            persons = self.curves.persons(one.blocks, shard.observations)
+            one = self.mixture.over(shard, theta[None])
+            slopes = one.term_slopes()
+            persons = self.curves.persons(one.points.blocks, shard.observations)
             own, v, mass = persons.expected(slopes)
-            cluster = self.curves.cluster_maps(one.blocks)[0] @ v.reshape(*slopes.shape[1:3], *v.shape[1:]).sum(axis=0)
+            cluster = self.curves.cluster_maps(one.points.blocks)[0] @ v.reshape(*slopes.shape[1:3], *v.shape[1:]).sum(
+                axis=0
+            )
             sums = own[:, : self.curves.factor.order].sum(axis=0), cluster.sum(axis=0), persons.beta.T @ mass
             parts.append(np.vstack(sums) / shard.mass)
         return np.hstack(parts)

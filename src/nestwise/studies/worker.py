@@ -1,6 +1,7 @@
 """The process that draws data and fits methods."""
 
 import copy
+import gc
 import os
 import pickle
 import signal
@@ -27,6 +28,7 @@ def serve(pipe: Any, parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     try:
         design = _load(pipe.recv_bytes())
+        gc.freeze()  # the libraries stay, so the collector need not scan them again and again
         pipe.send("ready")
         while pipe.poll(IDLE_SECONDS):
             fits, singly = pipe.recv()
