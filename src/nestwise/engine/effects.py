@@ -53,6 +53,14 @@ def lower_root(covariance: Floats) -> Floats:
     return np.linalg.cholesky(covariance * (1 + 1e-12 * np.eye(covariance.shape[-1])))
 
 
+def root_curvature(precision: Floats, root: Floats, mass: Floats) -> Floats:
+    """A rough curvature by each entry of Λ, from the sum of Z'V⁻¹Z over units of so much mass."""
+    rooted, total = precision @ root, mass[:, None, None] + 1e-9
+    reliability = (root * rooted).sum(axis=1, keepdims=True) / total
+    own = np.abs(precision.diagonal(axis1=1, axis2=2))[..., None] + 1e-9
+    return own * (reliability + 0.1) + rooted**2 / total
+
+
 class Absorbed:
     """Units whose effects have been integrated out. ``root`` is Λ (batch, q, q or fewer); the rest are stacks."""
 
@@ -84,21 +92,13 @@ class Absorbed:
         taken = inner(self._own, self._own)
         return np.subtract(self.zz, taken, out=taken)
 
-    @lazy
-    def passed(self) -> Floats:
-        """What the effects leave of a shift in Z's coefficients: I − covariance × zz."""
-        return np.eye(self.zz.shape[1])[..., None] - inner(self._spread, self._own)
-
     def root_derivatives(self, squares: Floats, mass: Floats) -> tuple[Floats, Floats]:
         """The gradient by Λ and a rough curvature, each shaped like it.
 
         ``mass`` (batch, units) weighs the units, and ``squares`` is their sum of mass × E[(pull c)(pull c)'].
         """
         precision = (self.precision @ mass[:, None, :, None])[..., 0]
-        rooted, total = precision @ self.root, mass.sum(axis=1)[:, None, None] + 1e-9
-        reliability = (self.root * rooted).sum(axis=1, keepdims=True) / total
-        own = np.abs(precision.diagonal(axis1=1, axis2=2))[..., None] + 1e-9
-        return squares @ self.root - rooted, own * (reliability + 0.1) + rooted**2 / total
+        return (squares - precision) @ self.root, root_curvature(precision, self.root, mass.sum(axis=1))
 
     def moments(self, carried: Floats, mass: Floats) -> Floats:
         """mass × E[u u'], where ``carried`` is ``gain`` times mass × E[c c']."""

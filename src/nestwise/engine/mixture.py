@@ -59,8 +59,10 @@ class Mixture:
         )
 
     def finer(self) -> "Mixture":
-        """With the next rule in every cluster."""
-        return replace(self, rule=replace(self.rule, levels=self.rule.levels + 1)) if self.rule else self
+        """With the next rule wherever there is a grid, since grids are weakest in the tails."""
+        if not self.rule or self.measurement.gaussian:
+            return self
+        return replace(self, rule=replace(self.rule, levels=self.rule.levels + (self.rule.levels < LATTICE)))
 
     def rough(self) -> "Mixture":
         """With the fewest nodes that still show how the posteriors move."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.effects import Absorbed
-from nestwise.engine.stacks import inner, times
+from nestwise.engine.stacks import inner
+
+STRIP = 32  # persons in a vector: several of the processor's, which spreads the cost of the short loops
 
 
 @dataclass(frozen=True)
@@ -38,51 +40,27 @@ class Waves:
 
     @property
     def width(self) -> int:
-        return 2 * len(self.group) + 3 * self.random.shape[2] ** 2 + 6
+        return 2 * (self.random.shape[2] + 1) ** 2 + 10
 
     def take(self, persons: Ints) -> "Waves":
         parts = self.random, self.fixed, self.within, self.group, self.counts
         return Waves(*(part.take(persons, axis=-1) for part in parts))
 
-    @cached_property
-    def _members(self) -> Floats:
-        """(groups, rows, persons)."""
-        return (self.group == np.arange(len(self.counts))[:, None, None]).astype(float)
+    @property
+    def size(self) -> int:
+        return self.group.shape[1]
 
     @cached_property
-    def _products(self) -> Floats:
-        """W'W within each group: (groups, columns, columns, persons)."""
-        return inner(self.random * self._members[:, :, None], self.random)
-
-    def residuals(self, beta: Floats) -> Floats:
-        """y − Xβ: (batch, rows, persons)."""
-        flat = np.column_stack([-beta, np.ones(len(beta))]) @ self.fixed.reshape(len(self.fixed), -1)
-        return flat.reshape(len(beta), *self.group.shape)
-
-    def against_predictors(self, values: Floats) -> Floats:
-        """X' values, summed over persons."""
-        return values.reshape(len(values), -1) @ self.fixed[:-1].reshape(-1, self.group.size).T
-
-    def by_row(self, by_group: Floats) -> Floats:
-        return by_group[:, :, None] if by_group.shape[1] == 1 else by_group.take(self.group, axis=1)
-
-    def by_group(self, by_row: Floats) -> Floats:
-        return by_row.reshape(len(by_row), -1) @ self._members.reshape(len(self.counts), -1).T
-
-    def fitted(self, effects: Floats) -> Floats:
-        """W times a stack of column vectors: (batch, rows, persons)."""
-        return times(self.random, effects)[:, :, 0]
-
-    def cross_products(self, precision: Floats) -> Floats:
-        """W' diag(precision) W, for a precision (batch, groups)."""
-        products = self._products
-        flat = products.reshape(len(products), products[0].size)
-        return (precision @ flat if len(flat) > 1 else precision * flat).reshape(len(precision), *products.shape[1:])
-
-    def effect_squares(self, moments: Floats) -> Floats:
-        """Each group's sum of (W t)², from a stack of second moments of t: (batch, groups)."""
-        size = self._products[0].size
-        return moments.reshape(len(moments), size) @ self._products.reshape(len(self.counts), size).T
+    def strips(self) -> tuple[Floats, ...]:
+        """The persons in lanes: [W, X, y] (strips, rows, columns), which group each row is in, and the counts."""
+        rows = np.concatenate([self.random[0], self.fixed.swapaxes(0, 1)], axis=1)
+        members = self.group[:, None] == np.arange(len(self.counts))[:, None]
+        strips = []
+        for part in rows, members, self.counts:
+            padded = np.zeros((*part.shape[:-1], -(-self.size // STRIP) * STRIP))
+            padded[..., : self.size] = part
+            strips.append(np.moveaxis(padded.reshape(*part.shape[:-1], -1, STRIP), -2, 0).copy())
+        return tuple(strips)
 
     def one_class(self, root: Floats) -> tuple[Floats, Floats, Floats]:
         """Each person's X'V⁻¹X, X'V⁻¹y and mean squared misfit, given the cluster's effects."""

@@ -167,10 +167,8 @@ class GrowthModel(MixtureModel):
 
         def read(one: Pass) -> Floats:
             persons = self.curves.persons(one.points.blocks, one.shard.observations)
-            slopes = one.term_slopes()
-            first = persons.expected(slopes)[0][:, :q]
-            second = persons.own_moments(slopes)[:, :q, :q]
-            moments = np.stack([row @ first, np.einsum("a,sabn,b->sn", row, second, row)], axis=1)
+            first, second = persons.own_moments(one.term_slopes())
+            moments = np.stack([first[..., :q] @ row, second[..., :q, :q] @ row @ row], axis=1)
             return moments.reshape(one.shape[0], -1, *moments.shape[1:]).sum(axis=1) / one.shard.mass
 
         mean, square = np.concatenate(self.mixture.each(theta, read), axis=2).swapaxes(0, 1)
@@ -185,11 +183,10 @@ class GrowthModel(MixtureModel):
             one = self.mixture.over(shard, theta[None])
             slopes = one.term_slopes()
             persons = self.curves.persons(one.points.blocks, shard.observations)
-            own, v, mass = persons.expected(slopes)
-            cluster = self.curves.cluster_maps(one.points.blocks)[0] @ v.reshape(*slopes.shape[1:3], *v.shape[1:]).sum(
-                axis=0
-            )
-            sums = own[:, : self.curves.factor.order].sum(axis=0), cluster.sum(axis=0), persons.beta.T @ mass
+            own, maps = persons.own_moments(slopes)[0], self.curves.cluster_maps(one.points.blocks)[0]
+            cluster = maps @ slopes[0, :, :, 1 : 1 + self.curves.effects].sum(axis=0)
+            fixed = persons.beta.T @ slopes[0, :, :, 0].reshape(len(own), -1)
+            sums = own[..., : self.curves.factor.order].sum(axis=0).T, cluster.sum(axis=0), fixed
             parts.append(np.vstack(sums) / shard.mass)
         return np.hstack(parts)
 
