@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.compiled import kernel
+from nestwise.engine.compiled import kernel, subkernel
 
 MEMORY = 24
 RUNNING, ARRIVED, STALLED = 0, 1, 2
@@ -40,7 +40,7 @@ class Ascent:
         self.theta = np.array(starts, dtype=float, order="C")
         n, size = self.theta.shape
         self._vectors = np.zeros((n, 3, size))  # gradient, inverse curvature, direction
-        self._pairs = np.zeros((n, 2, MEMORY, size))  # steps and the changes of gradient they made
+        self._pairs = np.empty((n, MEMORY, 2 * size + 1))  # a step, the change of gradient it made, and their product
         self._numbers = np.tile([-np.inf, 0.0, 0.0, 1.0], (n, 1))
         self._counts = np.zeros((n, 3), dtype=np.int64)
         self._trial = self.theta.copy()
@@ -76,7 +76,7 @@ class Ascent:
         return self
 
 
-@kernel
+@subkernel
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -84,33 +84,35 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@kernel
-def _aim(vectors: Floats, pairs: Floats, stored: int) -> None:
+@subkernel
+def _aim(vectors: Floats, pairs: Floats, stored: int, shares: Floats) -> None:
     """Set the direction to the BFGS inverse Hessian times the gradient."""
     gradient, inverse, direction = vectors[0], vectors[1], vectors[2]
-    size, used = len(gradient), min(stored, MEMORY)
-    shares = np.empty((2, MEMORY))
+    size, used = np.uint64(len(gradient)), min(stored, MEMORY)
     for i in range(size):
         direction[i] = gradient[i]
     for back in range(used):
-        slot = (stored - 1 - back) % MEMORY
-        shares[0, back] = _dot(pairs[0, slot], pairs[1, slot])
-        shares[1, back] = _dot(pairs[0, slot], direction) / shares[0, back]
+        slot, total = (stored - 1 - back) % MEMORY, 0.0
         for i in range(size):
-            direction[i] -= shares[1, back] * pairs[1, slot, i]
+            total += pairs[slot, i] * direction[i]
+        shares[back] = share = total / pairs[slot, -1]
+        for i in range(size):
+            direction[i] -= share * pairs[slot, size + i]
     scale = 1.0
     if used:
-        length = 0.0
+        slot, length = (stored - 1) % MEMORY, 0.0
         for i in range(size):
-            length += pairs[1, (stored - 1) % MEMORY, i] ** 2 * inverse[i]
-        scale = min(shares[0, 0] / length, 10.0)
+            length += pairs[slot, size + i] ** 2 * inverse[i]
+        scale = min(pairs[slot, -1] / length, 10.0)
     for i in range(size):
         direction[i] *= scale * inverse[i]
     for back in range(used - 1, -1, -1):
-        slot = (stored - 1 - back) % MEMORY
-        share = shares[1, back] - _dot(pairs[1, slot], direction) / shares[0, back]
+        slot, total = (stored - 1 - back) % MEMORY, 0.0
         for i in range(size):
-            direction[i] += share * pairs[0, slot, i]
+            total += pairs[slot, size + i] * direction[i]
+        share = shares[back] - total / pairs[slot, -1]
+        for i in range(size):
+            direction[i] += share * pairs[slot, i]
 
 
 @kernel
@@ -129,7 +131,7 @@ def _advance(
     noise: float,
 ) -> None:
     """Accept or refuse each active start's trial point, and choose its next one."""
-    size = theta.shape[1]
+    size, shares = theta.shape[1], np.empty(MEMORY)
     for row in range(len(active)):
         s = active[row]
         gradient, inverse, direction = vectors[s, 0], vectors[s, 1], vectors[s, 2]
@@ -140,10 +142,10 @@ def _advance(
         level = gain >= -noise - 1e-13 * abs(values[row]) and slope_there > -0.8 * slope
         if finite and (gain >= 1e-4 * step * slope or level):
             if step > 0 and slope - slope_there > 1e-6 * slope:
-                slot = counts[s, PAIRS] % MEMORY
+                pair = pairs[s, counts[s, PAIRS] % MEMORY]
                 for i in range(size):
-                    pairs[s, 0, slot, i] = step * direction[i]
-                    pairs[s, 1, slot, i] = (gradient[i] - gradients[row, i]) * (inverse[i] > 0)
+                    pair[i], pair[size + i] = step * direction[i], (gradient[i] - gradients[row, i]) * (inverse[i] > 0)
+                pair[-1] = _dot(pair[:size], pair[size:])
                 counts[s, PAIRS] += 1
                 numbers[s, BOOST] = 1.0
             elif step > 0:  # the slope grew: stride out
@@ -161,7 +163,7 @@ def _advance(
             counts[s, REFUSALS] += 1
             step *= min(max(peak, 0.1), 0.5)
         if counts[s, REFUSALS] == 0:
-            _aim(vectors[s], pairs[s], counts[s, PAIRS])
+            _aim(vectors[s], pairs[s], counts[s, PAIRS], shares)
             numbers[s, SLOPE], step = _dot(gradient, direction), numbers[s, BOOST]
             for i in range(size):
                 step = min(step, max(1.0, 0.5 * abs(theta[s, i])) / abs(direction[i]))

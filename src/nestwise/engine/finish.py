@@ -6,7 +6,7 @@ import numpy as np
 
 from nestwise import progress
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.ascent import Ascent
+from nestwise.engine.ascent import Ascent, Evaluation, Objective
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum, holding, verify
 from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
@@ -30,7 +30,11 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
     tolerance = 1e-10 + noise / 1e4 * np.clip(model.people.n_clusters / 20, 1, 100)  # the rule's errors add up
     for rounds_left in range(ROUNDS, -1, -1):
         progress.step("Converging")
-        ascent.resume(holding(model.evaluate, held), theta[None], noise)
+        start = theta[None]
+        if not exact and model.effects > 2:  # fine rules are dear, so a rough one goes most of the way
+            ascent.resume(holding(_tilted(model, theta), held), start, 10 * noise)
+            start = ascent.run(40, tolerance).theta.copy()
+        ascent.resume(holding(model.evaluate, held), start, noise)
         reached = ascent.run(2000 if exact else 300, tolerance).theta[0].copy()
         moved = np.abs(reached - theta).max()
         model.measurement.balance(model.layout.split(reached[None]))
@@ -46,6 +50,18 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
             break
         model = finer
     return model, optimum, error
+
+
+def _tilted(model: Mixture, theta: Floats) -> Objective:
+    """The objective under the rough rule, tilted to have the fine rule's gradient at theta."""
+    rough = model.rough()
+    tilt = (model.evaluate(theta[None]).gradient - rough.evaluate(theta[None]).gradient)[0]
+
+    def objective(points: Floats) -> Evaluation:
+        value, gradient, curvature = rough.evaluate(points)
+        return Evaluation(value + (points - theta) @ tilt, gradient + tilt, curvature)
+
+    return objective
 
 
 def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
