@@ -2,9 +2,9 @@
 
 usage: python benchmarks/reliability.py [FIRST LAST]
 
-A mixture is searched again from five times the starts, under another seed. Any other model fitted by
-maximum likelihood is climbed again from scattered starts. A fit that is worse by more than 0.01 must say that
-it did not converge, or that a higher maximum may exist.
+Unless it says that it did not converge, or that a higher maximum may exist, a fit is checked. A mixture is searched
+again from five times the starts, under another seed. Any other model fitted by maximum likelihood is climbed again
+from scattered starts. A fit that is worse by more than 0.01 has stopped short.
 """
 
 import sys
@@ -42,18 +42,18 @@ def outcome(found: Design) -> tuple[str, str]:
         return "BLANK", ""
     if not fit.converged:
         return "not converged", f"{elapsed:.1f} s"
+    if any("higher maximum" in note for note in fit.notes):
+        return "doubt noted", f"{elapsed:.1f} s"
     if found.options.get("method") != "bayes" and (gap := _shortfall(found, fit)) > 0.01:
-        warned = any("higher maximum" in note for note in fit.notes)
-        return "short, with a note" if warned else "SHORT", f"by {gap:.3f}"
+        return "SHORT", f"by {gap:.3f}"
     return "sound", f"{elapsed:.1f} s"
 
 
 def _shortfall(found: Design, fit: Any) -> float:
     if found.options.get("classes", 1) > 1:
-        if fit.model.steps:  # only the first step is a search
-            longer = found.fit(starts=5 * fit.model.search.starts, seed=1)
-            return longer.model.steps.first.value - fit.model.steps.first.value
         longer = found.fit(starts=5 * fit.model.search.starts, seed=1)
+        if fit.model.steps:  # only the first step is a search
+            return longer.model.steps.first.value - fit.model.steps.first.value
         return (longer.loglik - fit.loglik) / fit.model.weighting.multiplier
     optimum, engine = fit.estimates[0].optimum, getattr(fit.model, "mixture", None) or fit.model.engine
     theta = optimum.theta[getattr(fit.model, "p", -1) + 1 :]
@@ -70,7 +70,7 @@ def main() -> int:
         found = design(seed)
         kind, details = outcome(found)
         counts[found.function, kind] += 1
-        if kind != "sound":
+        if kind not in ("sound", "doubt noted"):
             print(
                 seed,
                 kind,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import scipy.linalg  # noqa: F401  (kernels call SciPy's BLAS, which must be loaded before it can be limited)
+import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded before it can be limited)
 from numba.core import event
 from threadpoolctl import ThreadpoolController
 

@@ -13,6 +13,7 @@ from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
 
 ACCURACY = 0.005  # of the quadrature, in the log-likelihood
 PERSONS = 0.001  # and in a cluster's class sizes, per root of its size
+RELATIVE = 5e-4  # and in each cluster's likelihood, for standard errors
 NOISE = 1e-3  # how far the rule may then put values off their gradients
 COARSE_NOISE = 0.02  # and how far the coarsest rule may
 ROUNDS = 5
@@ -39,7 +40,8 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
         moved = np.abs(reached - theta).max()
         model.measurement.balance(model.layout.split(reached[None]))
         progress.step("Computing standard errors")
-        optimum = verify(model.evaluate, reached, model.free(reached) & ~held, model.squared(), noise)
+        cheaper = None if (loose := model.for_errors()) is model else loose.evaluate
+        optimum = verify(model.evaluate, reached, model.free(reached) & ~held, model.squared(), noise, cheaper)
         if exact or (optimum.converged and moved + np.abs(optimum.theta - reached).max() < 0.03):
             break
         theta = optimum.theta  # it has moved since the rule was checked, and may have climbed into the rule's errors
@@ -83,18 +85,22 @@ def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
     least = LATTICE if model.membership.classes > 1 and model.effects < 4 else 0
     stray = checks(np.maximum(levels + 1, least), thorough=True)[:, 1]
     irregular = rule.irregular | _beyond_budget(stray * weights)[0]
+    enough = levels if rule.enough is None else rule.enough
     while True:
         progress.step("Checking the integration")
         changes = checks(np.maximum(levels + 1, least)) - checks(levels)
-        wanting, error = _beyond_budget(errors := changes[:, 0])
+        wanting, error = _beyond_budget(changes[:, 0])
+        errors = np.abs(changes[:, 0]) / weights
         # Where a person's class turns sharply with the effects, the value can be right by chance and its slopes wrong.
-        wanting = (wanting & (error > ACCURACY / 3)) | (np.abs(changes[:, 2:]).max(axis=1) > PERSONS * np.sqrt(sizes))
-        irregular |= (np.abs(errors) > 0.02 * weights) & (levels > 0) & (model.effects < 4)
-        slow = irregular | (np.abs(errors) > 0.001 * weights) & (levels > 1) & (model.effects < 4)
+        sharp = np.abs(changes[:, 2:]).max(axis=1) > PERSONS * np.sqrt(sizes)
+        wanting = (wanting & (error > ACCURACY / 3)) | sharp
+        irregular |= (errors > 0.02) & (levels > 0) & (model.effects < 4)
+        slow = irregular | (errors > 0.001) & (levels > 1) & (model.effects < 4)
         raised = np.maximum(levels + (wanting & (levels + 1 < top)), LATTICE * slow)
         if (raised == levels).all():
             return model, error
-        levels, model = raised, replace(model, rule=replace(rule, levels=raised, irregular=irregular))
+        enough = np.where(sharp | irregular | (errors > RELATIVE), raised, enough)
+        levels, model = raised, replace(model, rule=replace(rule, levels=raised, irregular=irregular, enough=enough))
 
 
 def _beyond_budget(errors: Floats) -> tuple[Bools, float]:

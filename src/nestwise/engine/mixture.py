@@ -64,6 +64,12 @@ class Mixture:
             return self
         return replace(self, rule=replace(self.rule, levels=self.rule.levels + (self.rule.levels < LATTICE)))
 
+    def for_errors(self) -> "Mixture":
+        """With nodes enough for standard errors, which need only relative accuracy."""
+        if not self.rule or self.rule.enough is None:
+            return self
+        return replace(self, rule=replace(self.rule, levels=self.rule.enough))
+
     def rough(self) -> "Mixture":
         """With the fewest nodes that still show how the posteriors move."""
         if not self.rule:
@@ -137,7 +143,7 @@ class Mixture:
         return np.add.reduce(self.each(theta, Pass.class_sizes))
 
     def posterior(self, theta: Floats) -> Posterior:
-        passes = [self.over(shard, theta[None]).posterior() for shard in self.shards]
+        passes = in_parallel(lambda shard: self.over(shard, theta[None]).posterior(), self.shards)
         joint, clusters = (np.concatenate(parts, axis=-1)[0] for parts in zip(*passes, strict=True))
         return Posterior(joint.sum(axis=0), clusters, joint)
 

@@ -106,11 +106,18 @@ def climb_again(
     return np.where(ended, theta[0], np.nan)
 
 
-def verify(objective: Objective, theta: Floats, free: Bools, squared: Bools, noise: float = 0.0) -> Optimum:
+def verify(
+    objective: Objective,
+    theta: Floats,
+    free: Bools,
+    squared: Bools,
+    noise: float = 0.0,
+    cheaper: Objective | None = None,
+) -> Optimum:
     """Take second derivatives, and climb on while they show a saddle or a gain still to be had.
 
     ``squared`` marks coordinates whose zero is a boundary of the model. One that cannot be told from
-    zero is set to it.
+    zero is set to it. A ``cheaper`` approximation of the objective serves for the well-determined directions.
     """
     typical = np.where(squared, np.abs(theta[squared]).max(initial=1.0), 1.0)
     if free.sum() > MOST_PARAMETERS:
@@ -121,7 +128,7 @@ def verify(objective: Objective, theta: Floats, free: Bools, squared: Bools, noi
 
     before = -np.inf
     for attempts_left in range(5, -1, -1):
-        value, gradient, information, spectrum = _second_order(objective, theta, free, typical)
+        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical)
         sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, FLAT))
         root = spectrum.directions / np.sqrt(sizes)
         gain = ((gradient @ root) ** 2).sum() / 2
@@ -142,17 +149,21 @@ def verify(objective: Objective, theta: Floats, free: Bools, squared: Bools, noi
 
 
 def _second_order(
-    objective: Objective, theta: Floats, free: Bools, typical: Floats
+    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats
 ) -> tuple[float, Floats, Floats, Spectrum]:
     """The value, gradient and information. Weak directions are measured again by longer, central differences,
     and so are all directions if an asymmetric result shows that rounding has spoilt the short ones.
     """
-    here, slopes = differences(lambda points: np.column_stack(objective(points)[:2]), theta, free)
+    here, slopes = differences(lambda points: np.column_stack((cheaper or objective)(points)[:2]), theta, free)
+    if cheaper:
+        here = np.column_stack(objective(theta[None])[:2])[0]
     hessian = np.nan_to_num(slopes[:, 1:][:, free])
     information = -(hessian + hessian.T) / 2
     spectrum = Spectrum.of(information, free, typical)
-    asymmetry = np.abs(hessian - hessian.T).max(axis=0, initial=0) / np.maximum(information.diagonal(), 100)
-    if (weak := (spectrum.curvatures < 100 * FLAT) | (asymmetry > 2e-3).any()).any():
+    scale = np.sqrt(np.maximum(information.diagonal(), 100))
+    asymmetry = (np.abs(hessian - hessian.T) / scale / scale[:, None]).max(initial=0)
+    least, allowed = (0.02, 0.02) if cheaper else (100 * FLAT, 0.001)
+    if (weak := (spectrum.curvatures < least) | (asymmetry > allowed)).any():
         lengths = 1e-4 / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
         steps = (spectrum.directions[:, weak] * lengths).T
         below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)

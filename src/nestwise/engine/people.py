@@ -4,7 +4,7 @@ A shard is small enough to stay in the cache, and shards are independent, so mem
 threads can share the work without changing the result.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -13,6 +13,7 @@ import numpy as np
 from pandas import factorize
 
 from nestwise.arrays import Floats, Ints
+from nestwise.engine.compiled import in_parallel
 from nestwise.engine.lanes import in_lanes
 from nestwise.engine.lazy import lazy
 from nestwise.engine.sparse import Sparse
@@ -150,7 +151,14 @@ class People:
     cluster_predictors: Floats  # (1 + predictors, clusters)
     weights: Floats
     cluster_weights: Floats
-    _shards: dict[bool, list[Shard]] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def _cut(self) -> dict[bool, list[Shard]]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The shards are large, and quickly cut again."""
+        return {name: value for name, value in vars(self).items() if name != "_cut"}
 
     @property
     def n_clusters(self) -> int:
@@ -173,12 +181,12 @@ class People:
 
     def shards(self, by_cluster: bool) -> list[Shard]:
         """``by_cluster`` keeps the patterns of different clusters apart, as adaptive nodes need."""
-        if by_cluster not in self._shards:
+        if by_cluster not in self._cut:
             keys = self.keys(by_cluster)
             pieces = -(-(keys.max() + 1) // max(4096, 2**18 // self.observations.width))
             edges = np.unique(np.searchsorted(self.offsets, np.linspace(0, len(keys), pieces + 1)))
-            self._shards[by_cluster] = [self._shard(keys, *edge) for edge in pairwise(edges)]
-        return self._shards[by_cluster]
+            self._cut[by_cluster] = in_parallel(lambda edge: self._shard(keys, *edge), list(pairwise(edges)))
+        return self._cut[by_cluster]
 
     def whole(self, by_cluster: bool) -> Shard:
         """Everybody in one shard."""
@@ -202,14 +210,15 @@ class People:
         )
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "People":
-        shards = {
-            kind: [replace(s, weights=weights[s.persons], cluster_weights=cluster_weights[s.clusters]) for s in old]
-            for kind, old in self._shards.items()
-        }
-        return replace(self, weights=weights, cluster_weights=cluster_weights, _shards=shards)
+        other = replace(self, weights=weights, cluster_weights=cluster_weights)
+        for kind, old in self._cut.items():
+            other._cut[kind] = [
+                replace(s, weights=weights[s.persons], cluster_weights=cluster_weights[s.clusters]) for s in old
+            ]
+        return other
 
     def without_predictors(self) -> "People":
-        return replace(self, predictors=self.predictors[:0], cluster_predictors=self.cluster_predictors[:1], _shards={})
+        return replace(self, predictors=self.predictors[:0], cluster_predictors=self.cluster_predictors[:1])
 
     def thinned(self, persons: int, rng: np.random.Generator) -> "People":
         """A random sample of about so many persons, from at least 200 clusters if there are so many."""

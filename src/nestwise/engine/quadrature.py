@@ -40,6 +40,7 @@ class Rule:
     levels: Ints  # (clusters,) positions in ORDERS and then SPACINGS
     long: bool  # whether the last dimension is a factor on the class logits
     irregular: Bools | bool = False  # the clusters that no Gauss–Hermite grid comes close to
+    enough: Ints | None = None  # lower levels, at which each cluster is right but their errors would add up
     thorough: bool = False  # whether further modes are looked for even where no lattice needs them
 
     def part(self, clusters: slice) -> "Rule":

@@ -12,7 +12,7 @@ from nestwise.engine.optimum import Optimum, climb_again, differences
 
 def scores(model: Mixture, optimum: Optimum) -> Floats:
     """Each cluster's weighted scores: (clusters, free coordinates)."""
-    return differences(model.cluster_values, optimum.theta, optimum.free)[1].T
+    return differences(model.for_errors().cluster_values, optimum.theta, optimum.free)[1].T
 
 
 def refit(model: Mixture, optimum: Optimum, start: Floats | None = None) -> Floats:

@@ -11,11 +11,6 @@ from nestwise.arrays import Floats, Ints
 from nestwise.engine.compiled import kernel
 
 
-def times(a: Floats, b: Floats) -> Floats:
-    """a b, unit by unit."""
-    return _product(a, b, False, False)
-
-
 def inner(a: Floats, b: Floats) -> Floats:
     """a' b, unit by unit."""
     return _product(a, b, True, False)

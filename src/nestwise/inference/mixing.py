@@ -15,7 +15,9 @@ def diagnose(values: Floats) -> Floats:
     """R-hat, bulk ESS and tail ESS (parameters, 3), of draws (chains, draws, parameters)."""
     step = max(1, NUMBERS_AT_ONCE // values[..., 0].size)
     by_parameter = values.transpose(2, 0, 1)
-    return np.vstack([_diagnose(by_parameter[first : first + step]) for first in range(0, len(by_parameter), step)])
+    with np.errstate(invalid="ignore", divide="ignore"):  # a parameter that never moves has no R-hat
+        parts = [_diagnose(by_parameter[first : first + step]) for first in range(0, len(by_parameter), step)]
+    return np.vstack(parts)
 
 
 def ordered_quantile(ordered: Floats, p: float) -> Floats:

@@ -93,10 +93,11 @@ class IntegratedModel(Model):
         return [("Integration", f"adaptive, in {self.nodes}; {moved}")] if self.nodes else []
 
     def notes(self, optimum: Optimum) -> list[str]:
+        notes = diagnosis.of_search(self.search)
         if self.mixture.ran_away(optimum.theta):
-            return [
+            notes.append(
                 f"Separation: nearly every {self.sample.levels[-1].name} is all of one kind, so the variance between "
                 "them runs to infinity, and so do the logits. They are left blank. Analyse the clusters as the units, "
                 "or use cluster classes."
-            ]
-        return diagnosis.of_search(self.search)
+            )
+        return notes
