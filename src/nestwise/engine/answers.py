@@ -59,8 +59,9 @@ class Answers:
 
     def _neighbours(self, most: int) -> list[slice]:
         """Runs of items that can be answered in at most so many ways."""
-        firsts, ways = [], most
-        for item, size in enumerate(self.sizes + (self.codes < 0).any(axis=1)):
+        firsts: list[int] = []
+        ways = most
+        for item, size in enumerate(np.add(self.sizes, (self.codes < 0).any(axis=1))):
             ways *= size
             if ways > most or not firsts:
                 firsts.append(item)

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded before it can be limited)
 from numba.core import event
+from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
 from nestwise import progress
@@ -38,7 +39,7 @@ def kernel(function: Function) -> Function:
 
 def subkernel(function: Function) -> Function:
     """A kernel that only other kernels call, and that is cached with them."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_SETTINGS)(function))
+    return cast(Function, register_jitable(no_cpython_wrapper=True, **_SETTINGS)(function))
 
 
 class _Announcer(event.Listener):

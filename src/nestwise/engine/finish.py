@@ -7,6 +7,7 @@ import numpy as np
 from nestwise import progress
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.ascent import Ascent, Evaluation, Objective
+from nestwise.engine.collapse import CollapseError, collapsed
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum, holding, verify
 from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
@@ -37,6 +38,7 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
             start = ascent.run(40, tolerance).theta.copy()
         ascent.resume(holding(model.evaluate, held), start, noise)
         reached = ascent.run(2000 if exact else 300, tolerance).theta[0].copy()
+        _require_sound(model, reached)
         moved = np.abs(reached - theta).max()
         model.measurement.balance(model.layout.split(reached[None]))
         progress.step("Computing standard errors")
@@ -51,7 +53,13 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
         if finer is model or not rounds_left:
             break
         model = finer
+    _require_sound(model, optimum.theta)
     return model, optimum, error
+
+
+def _require_sound(model: Mixture, theta: Floats) -> None:
+    if collapsed(model, theta[None])[0]:
+        raise CollapseError
 
 
 def _tilted(model: Mixture, theta: Floats) -> Objective:

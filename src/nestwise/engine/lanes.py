@@ -10,12 +10,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from nestwise.arrays import Floats
 from nestwise.engine.compiled import kernel
-from nestwise.engine.vectors import WIDTH, Builder, Vector, assemble
+from nestwise.engine.vectors import WIDTH, Builder, Vector, assemble, intrinsic
 
 
 def in_lanes(batch: Floats) -> Floats:

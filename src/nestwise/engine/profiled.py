@@ -88,7 +88,10 @@ class Profiled:
         best = verify(self.evaluate, theta, every, every)
         assert best.information is not None
         profile = self.profile(best.theta[None])
-        if not (best.converged or np.abs(best.theta).max(initial=0) < LARGEST_RATIO / 30) or not profile.variance[0] > 0:
+        if (
+            not (best.converged or np.abs(best.theta).max(initial=0) < LARGEST_RATIO / 30)
+            or not profile.variance[0] > 0
+        ):
             raise NoResidualError  # rounding has stopped it on its way there
         full, slopes = differences(self.complete, best.theta, every)
         n = self.data.n_fixed + 1

@@ -184,7 +184,7 @@ def _integrate(
     moments: Floats,
     stray: Floats,
 ) -> None:
-    batch, dims, done = len(coefficients), tables.shape[1] - 1, np.intp(0)
+    batch, dims, done = len(coefficients), tables.shape[1] - 1, 0
     members, clusters, ends = np.empty(WIDTH, np.intp), np.empty(WIDTH, np.intp), np.zeros((2 * seeds.shape[1], dims))
     while done < batch * len(order):
         level = levels[order[done // batch]]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nestwise import progress
-from nestwise.arrays import Bools, Floats
+from nestwise.arrays import Floats
 from nestwise.engine.ascent import Ascent
+from nestwise.engine.collapse import collapsed
 from nestwise.engine.finish import COARSE_NOISE
-from nestwise.engine.measurement import FLOOR
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.quadrature import LATTICE
 
@@ -80,20 +80,3 @@ def _noise_at(model: Mixture, theta: Floats) -> float:
     """How far the rule may put values off their gradients. Its error adds up over the clusters."""
     error = abs((model.finer().cluster_values(theta) - model.cluster_values(theta)).sum())
     return max(COARSE_NOISE, min(error / 4, COARSE_NOISE * model.people.n_clusters / 5))
-
-
-def collapsed(model: Mixture, theta: Floats, ended: Bools | bool = True) -> Bools:
-    """Whether a class's variance has shrunk onto a few persons, or onto tied values."""
-    found = np.zeros(len(theta), bool)
-    spread = model.layout.split(theta).get("spread", np.empty((len(theta), 0, 0)))
-    variance = FLOOR + spread**2
-    narrow = variance < 0.02 * variance.max(axis=1, keepdims=True, initial=0)
-    at_floor = variance < 3 * FLOOR
-    suspects = np.flatnonzero((narrow.any(axis=(1, 2)) & ended) | at_floor.any(axis=(1, 2)))
-    if len(suspects):
-        few = model.class_sizes(theta[suspects]) < 10
-        wider = theta[suspects]
-        model.layout.split(wider)["spread"][at_floor[suspects]] = np.sqrt(30 * FLOOR)
-        unbounded = model.evaluate(wider).value < model.evaluate(theta[suspects]).value - 1
-        found[suspects] = unbounded | (narrow[suspects].any(axis=2) & few).any(axis=1)
-    return found

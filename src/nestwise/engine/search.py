@@ -4,25 +4,24 @@ Simpler models are fitted first, lightly, and half of the starts extend their so
 that run to the end disagree, the surface has many peaks, and further rounds rearrange the best solution.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nestwise.arrays import Floats
+from nestwise.engine.collapse import CollapseError
 from nestwise.engine.finish import finish
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum
 from nestwise.engine.quadrature import LATTICE
-from nestwise.engine.race import Race, collapsed, race
+from nestwise.engine.race import Race, race
 from nestwise.engine.starts import Starter, duplicated
 
 PILOT = 12_000  # with more patterns than this, the starts race on a sample
 MORE_ROUNDS = 3
+MOST_COLLAPSES = 8  # of the best maxima, before the search gives up
 FEW = 1500  # persons
-
-
-class CollapseError(ArithmeticError):
-    """Every start led to a variance of zero and an unbounded likelihood."""
 
 
 @dataclass(frozen=True)
@@ -75,20 +74,20 @@ def maximise(
 
 def _best_of(model: Mixture, maxima: Floats, search: Search) -> tuple[Mixture, Optimum, Search]:
     """The first of the maxima that does not collapse when it is finished."""
-    for position, theta in enumerate(maxima):
-        fine, optimum, error = finish(model, theta)
-        if collapsed(fine, optimum.theta[None])[0]:
+    for position, theta in enumerate(maxima[:MOST_COLLAPSES]):
+        try:
+            fine, optimum, error = finish(model, theta)
+        except CollapseError:
             search = replace(search, collapsed=search.collapsed + 1)
             continue
         rivals = maxima[position + 1 : position + 3]
         if len(rivals) and fine.rule and (fine.rule.levels >= LATTICE).any():
             # Where posteriors are irregular, the race's coarse nodes may have ranked the maxima wrongly.
             again = race(fine, rivals, 1, 0.01)
-            if (
-                again.best > optimum.value + again.same
-                and (other := finish(model, again.theta[0]))[1].value > optimum.value
-            ):
-                fine, optimum, error = other
+            with suppress(CollapseError):
+                if again.best > optimum.value + again.same:
+                    other = finish(model, again.theta[0])
+                    fine, optimum, error = other if other[1].value > optimum.value else (fine, optimum, error)
         return fine, optimum, replace(search, integration_error=error)
     raise CollapseError
 

@@ -9,17 +9,18 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 Lanes = Any  # a vector, or an array of vectors
-Builder = ir.IRBuilder
+Builder: TypeAlias = ir.IRBuilder
+intrinsic: Any = extending.intrinsic  # its own annotation keeps the first argument, which callers do not pass
 
 WIDTH = 8
 LEAST, MOST = -300.0, 700.0  # exp is level beyond these. The floor keeps products out of the denormals.

@@ -51,16 +51,11 @@ class Waves:
         return self.group.shape[1]
 
     @cached_property
-    def strips(self) -> tuple[Floats, ...]:
+    def strips(self) -> tuple[Floats, Floats, Floats]:
         """The persons in lanes: [W, X, y] (strips, rows, columns), which group each row is in, and the counts."""
         rows = np.concatenate([self.random[0], self.fixed.swapaxes(0, 1)], axis=1)
         members = self.group[:, None] == np.arange(len(self.counts))[:, None]
-        strips = []
-        for part in rows, members, self.counts:
-            padded = np.zeros((*part.shape[:-1], -(-self.size // STRIP) * STRIP))
-            padded[..., : self.size] = part
-            strips.append(np.moveaxis(padded.reshape(*part.shape[:-1], -1, STRIP), -2, 0).copy())
-        return tuple(strips)
+        return _in_strips(rows), _in_strips(members), _in_strips(self.counts)
 
     def one_class(self, root: Floats) -> tuple[Floats, Floats, Floats]:
         """Each person's X'V⁻¹X, X'V⁻¹y and mean squared misfit, given the cluster's effects."""
@@ -69,6 +64,13 @@ class Waves:
         explained = Absorbed(inner(z, z), inner(z, rest), root[None]).explained
         form = (inner(rest, rest) - inner(explained, explained))[0].transpose(2, 0, 1)
         return form[:, :-1, :-1], form[:, :-1, -1], np.maximum(form[:, -1, -1], 0) / self.counts.sum(axis=0)
+
+
+def _in_strips(values: Floats) -> Floats:
+    """From (..., persons) to (strips, ..., STRIP). Persons without rows fill the last."""
+    padded = np.zeros((*values.shape[:-1], -(-values.shape[-1] // STRIP) * STRIP))
+    padded[..., : values.shape[-1]] = values
+    return np.moveaxis(padded.reshape(*values.shape[:-1], -1, STRIP), -2, 0).copy()
 
 
 def _compressed(columns: Floats, person: Ints, group: Ints, counts: Ints) -> tuple[Floats, Ints, Ints]:

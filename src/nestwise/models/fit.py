@@ -13,10 +13,10 @@ from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.data.completions import completions
 from nestwise.data.sample import Sample
+from nestwise.engine.collapse import CollapseError
 from nestwise.engine.compiled import computing
 from nestwise.engine.optimum import MOST_PARAMETERS
 from nestwise.engine.profiled import NoResidualError
-from nestwise.engine.search import CollapseError
 from nestwise.errors import InputError, count
 from nestwise.inference import table
 from nestwise.inference.covariance import Estimate, M, Quantities
@@ -211,7 +211,7 @@ def _statistical_causes() -> Iterator[None]:
         ) from None
     except CollapseError:
         raise InputError(
-            "In every start a variance collapsed to zero, onto a few persons or onto tied values, where the "
+            "In all the best starts a variance collapsed to zero, onto a few persons or onto tied values, where the "
             "likelihood has no maximum. Use fewer classes, or variances that are equal across classes."
         ) from None
 
