@@ -6,7 +6,7 @@ import numpy as np
 
 from nestwise import progress
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.ascent import Ascent, Evaluation, Objective
+from nestwise.engine.ascent import Ascent, Evaluation
 from nestwise.engine.collapse import CollapseError, collapsed
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum, holding, verify
@@ -32,12 +32,9 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
     tolerance = 1e-10 + noise / 1e4 * np.clip(model.people.n_clusters / 20, 1, 100)  # the rule's errors add up
     for rounds_left in range(ROUNDS, -1, -1):
         progress.step("Converging")
-        start = theta[None]
-        if not exact and model.effects > 2:  # fine rules are dear, so a rough one goes most of the way
-            ascent.resume(holding(_tilted(model, theta), held), start, 10 * noise)
-            start = ascent.run(40, tolerance).theta.copy()
-        ascent.resume(holding(model.evaluate, held), start, noise)
-        reached = ascent.run(2000 if exact else 300, tolerance).theta[0].copy()
+        start = _nearer(model, ascent, theta, held, tolerance) if not exact and model.effects > 2 else theta
+        ascent.resume(holding(model.evaluate, held), start[None], noise)
+        reached = ascent.run(2000 if exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
         _require_sound(model, reached)
         moved = np.abs(reached - theta).max()
         model.measurement.balance(model.layout.split(reached[None]))
@@ -62,16 +59,19 @@ def _require_sound(model: Mixture, theta: Floats) -> None:
         raise CollapseError
 
 
-def _tilted(model: Mixture, theta: Floats) -> Objective:
-    """The objective under the rough rule, tilted to have the fine rule's gradient at theta."""
-    rough = model.rough()
-    tilt = (model.evaluate(theta[None]).gradient - rough.evaluate(theta[None]).gradient)[0]
+def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, tolerance: float) -> Floats:
+    """Where fine rules are dear, climb on the rough one first, tilted to have the fine one's gradient at theta."""
+    rough, here = model.rough(), model.evaluate(theta[None])
+    tilt = (here.gradient - rough.evaluate(theta[None]).gradient)[0]
 
-    def objective(points: Floats) -> Evaluation:
+    def tilted(points: Floats) -> Evaluation:
         value, gradient, curvature = rough.evaluate(points)
         return Evaluation(value + (points - theta) @ tilt, gradient + tilt, curvature)
 
-    return objective
+    ascent.resume(holding(tilted, held), theta[None], 10 * NOISE)
+    reached = ascent.run(60, tolerance).theta.copy()
+    near = np.abs(reached - theta).max() < 0.1
+    return reached[0] if near or model.cluster_values(reached).sum() > here.value[0] else theta
 
 
 def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:

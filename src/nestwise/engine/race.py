@@ -13,6 +13,7 @@ from nestwise.engine.mixture import Mixture
 from nestwise.engine.quadrature import LATTICE
 
 SAME = 0.005  # log-likelihoods closer than this count as one maximum
+CLOSE = 10.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Race:
     def maxima(self) -> Floats:
         """The distinct ones, best first."""
         return self.theta[np.diff(self.values, prepend=np.inf) < -self.same]
+
+    @property
+    def peaks(self) -> int:
+        """How many distinct maxima lie close to the best."""
+        return int((np.diff(self.values[self.values > self.best - CLOSE], prepend=np.inf) < -4 * self.same).sum())
 
     def __bool__(self) -> bool:
         """Whether any start came to a sound end."""

@@ -34,10 +34,11 @@ class Search:
     collapsed: int = 0
     spare: bool = False  # a class fits only noise, which has many peaks
     integration_error: float = 0.0
+    peaks: int = 1  # distinct maxima that came close to the best
 
     @classmethod
     def of(cls, found: Race) -> "Search":
-        return cls(found.starts, len(found.values), found.recurrences, found.collapsed, found.spare)
+        return cls(found.starts, len(found.values), found.recurrences, found.collapsed, found.spare, peaks=found.peaks)
 
     @property
     def doubtful(self) -> bool:

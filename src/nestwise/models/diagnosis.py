@@ -10,6 +10,7 @@ from nestwise.engine.finish import ACCURACY
 from nestwise.engine.measurement import Points
 from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import Optimum
+from nestwise.engine.race import CLOSE
 from nestwise.engine.refit import scores
 from nestwise.engine.search import Search
 from nestwise.errors import count
@@ -17,20 +18,26 @@ from nestwise.models.classes import Classes
 from nestwise.models.labels import Labels
 
 STEP = 0.01  # on a logit, for the slopes and curvatures of the clusters' likelihoods
+MANY_PEAKS = 5
 ALIKE = 0.02  # classes whose log densities differ by less, on average, are duplicates
 
 
 def of_search(search: Search) -> list[str]:
-    notes = []
+    notes, remedy = [], f"Try starts={min(5 * search.starts, 5000)}, or fewer classes."
     if search.doubtful:
         notes.append(
             f"Only {count(search.recurrences, 'start')} of {search.finished} reached the best likelihood, so a higher "
-            f"maximum may exist. Try starts={min(5 * search.starts, 5000)}, or fewer classes."
+            f"maximum may exist. {remedy}"
         )
     elif search.spare:
         notes.append(
             "One of the classes adds little more to the likelihood than chance would. Such a class can lie in many "
             "places, so a higher maximum may exist. Compare with a model that has one class less."
+        )
+    elif search.peaks >= MANY_PEAKS:
+        notes.append(
+            f"The likelihood has many peaks: the starts found {search.peaks} within {CLOSE:g} of the best. So a higher "
+            f"maximum may exist. {remedy}"
         )
     if search.collapsed:
         notes.append(
@@ -71,7 +78,8 @@ def _of_level(kind: str, unit: str, labels: Labels, sizes: Floats, distances: Fl
             notes.append(f"{kind} {name} is empty: the data hold fewer classes than were asked for.")
         elif sizes[k] < few:
             notes.append(
-                f"{kind} {name} holds only about {count(round(sizes[k]), unit)}, and may just describe outliers."
+                f"{kind} {name} holds only about {count(round(sizes[k]), unit)}, and may just describe outliers. "
+                "Other outliers may make such a class too, so a higher maximum may exist."
             )
     for (a, k), (b, other) in combinations(labels.items(), 2):
         if distances[k, other] < ALIKE:
