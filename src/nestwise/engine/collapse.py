@@ -7,10 +7,6 @@ from nestwise.engine.measurement import FLOOR
 from nestwise.engine.mixture import Mixture
 
 
-class CollapseError(ArithmeticError):
-    """A variance has collapsed, and the likelihood is unbounded."""
-
-
 def collapsed(model: Mixture, theta: Floats, ended: Bools | bool = True) -> Bools:
     """Whether a class's variance has shrunk onto a few persons, or onto tied values."""
     found = np.zeros(len(theta), bool)

@@ -7,9 +7,9 @@ import numpy as np
 from nestwise import progress
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.ascent import Ascent, Evaluation
-from nestwise.engine.collapse import CollapseError, collapsed
+from nestwise.engine.collapse import collapsed
 from nestwise.engine.mixture import Mixture
-from nestwise.engine.optimum import Optimum, holding, verify
+from nestwise.engine.optimum import CollapseError, Optimum, holding, verify
 from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
 
 ACCURACY = 0.005  # of the quadrature, in the log-likelihood

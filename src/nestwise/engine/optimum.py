@@ -14,6 +14,10 @@ FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: r
 MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
 
 
+class CollapseError(ArithmeticError):
+    """A variance has collapsed, and the likelihood is unbounded."""
+
+
 @dataclass(frozen=True)
 class Optimum:
     theta: Floats  # (P,)

@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.engine.collapse import CollapseError
 from nestwise.engine.finish import finish
 from nestwise.engine.mixture import Mixture
-from nestwise.engine.optimum import Optimum
+from nestwise.engine.optimum import CollapseError, Optimum
 from nestwise.engine.quadrature import LATTICE
 from nestwise.engine.race import Race, race
 from nestwise.engine.starts import Starter, duplicated

@@ -13,9 +13,8 @@ from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.data.completions import completions
 from nestwise.data.sample import Sample
-from nestwise.engine.collapse import CollapseError
 from nestwise.engine.compiled import computing
-from nestwise.engine.optimum import MOST_PARAMETERS
+from nestwise.engine.optimum import MOST_PARAMETERS, CollapseError
 from nestwise.engine.profiled import NoResidualError
 from nestwise.errors import InputError, count
 from nestwise.inference import table

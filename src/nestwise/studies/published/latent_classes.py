@@ -74,12 +74,10 @@ def fit(data: pd.DataFrame, items: int, seed: int, estimator: str) -> nw.Study.E
 
 def item_logits(tidy: pd.DataFrame) -> pd.DataFrame:
     """Item probabilities on the logit scale. One on the boundary has no logit, and is left missing."""
-    rows = (tidy["block"] == "item").to_numpy()
-    classes, terms, p, se = (tidy[name].to_numpy()[rows] for name in ("latent_class", "term", "estimate", "se"))
-    p = np.where(np.isfinite(se) & (p > 0) & (p < 1), p, np.nan)
-    return pd.DataFrame(
-        {"block": "item_logit", "latent_class": classes, "term": terms, "estimate": _logit(p), "se": se / (p * (1 - p))}
-    )
+    rows = tidy[tidy.block == "item"]
+    p = rows.estimate.where(rows.se.notna() & (rows.estimate > 0) & (rows.estimate < 1))
+    logits = rows[["latent_class", "term"]]
+    return logits.assign(block="item_logit", estimate=_logit(p), se=rows.se / (p * (1 - p)))
 
 
 def _logit(p: Any) -> Any:
