@@ -23,13 +23,14 @@ ROUNDS = 5
 def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mixture, Optimum, float]:
     """The model with the rule it needed, its maximum, and how much finer nodes would move that."""
     held = np.zeros(len(theta), bool) if held is None else held
-    noise, error = NOISE * bool(model.effects), 0.0
+    clusters, error = model.people.n_clusters, 0.0
+    noise = NOISE * bool(model.effects) * np.clip(clusters / 200, 1, 5)  # the rule's errors add up
     exact = not model.effects or model.measurement.gaussian
     ascent = Ascent(holding(model.evaluate, held), theta[None], COARSE_NOISE * bool(model.effects))
     if not exact:
         theta = ascent.run(60, 0.03).theta[0].copy()
         model, error = _refined(model.at_level(1 if model.effects < 4 else 0), theta)
-    tolerance = 1e-10 + noise / 1e4 * np.clip(model.people.n_clusters / 20, 1, 100)  # the rule's errors add up
+    tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
     for rounds_left in range(ROUNDS, -1, -1):
         progress.step("Converging")
         start = _nearer(model, ascent, theta, held, tolerance) if not exact and model.effects > 2 else theta
@@ -44,7 +45,7 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
         if exact or (optimum.converged and moved + np.abs(optimum.theta - reached).max() < 0.03):
             break
         theta = optimum.theta  # it has moved since the rule was checked, and may have climbed into the rule's errors
-        finer, error = _refined(model, theta)
+        finer, error = _refined(model, theta, slack=0.01 * optimum.converged)
         if finer is model and not optimum.converged and rounds_left == ROUNDS and model.effects < 4:
             finer = model.at_level(LATTICE)
         if finer is model or not rounds_left:
@@ -74,8 +75,11 @@ def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, toleranc
     return reached[0] if near or model.cluster_values(reached).sum() > here.value[0] else theta
 
 
-def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
-    """Give more nodes to the clusters that need them, until finer ones hardly move the log-likelihood."""
+def _refined(model: Mixture, theta: Floats, slack: float = 0.0) -> tuple[Mixture, float]:
+    """Give more nodes to the clusters that need them, until finer ones hardly move the log-likelihood.
+
+    An accurate rule is left as it is, unless more than the share ``slack`` of the clusters would change.
+    """
     rule = model.rule
     assert rule is not None
     top, levels, weights = finest_level(model.effects, rule.long), rule.levels, model.people.cluster_weights
@@ -105,7 +109,7 @@ def _refined(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
         irregular |= (errors > 0.02) & (levels > 0) & (model.effects < 4)
         slow = irregular | (errors > 0.001) & (levels > 1) & (model.effects < 4)
         raised = np.maximum(levels + (wanting & (levels + 1 < top)), LATTICE * slow)
-        if (raised == levels).all():
+        if (raised != levels).mean() <= slack * (error < ACCURACY / 2):
             return model, error
         enough = np.where(sharp | irregular | (errors > RELATIVE), raised, enough)
         levels, model = raised, replace(model, rule=replace(rule, levels=raised, irregular=irregular, enough=enough))

@@ -39,6 +39,16 @@ class Hierarchy:
     def row_offsets(self) -> list[Ints]:
         return list(accumulate((*self.offsets, self.families[-1]), lambda rows, runs: rows[runs]))
 
+    @property
+    def thin(self) -> bool:
+        """Whether some level has so little data on its effects that the likelihood may have several peaks."""
+        for factor, offsets in zip(self.factors, self.offsets, strict=True):
+            units = len(offsets) - 1
+            small = offsets[-1] < 1.5 * factor.order * units and units < 500 * factor.size
+            if factor.order > 1 and (small or units < 5 * factor.size):
+                return True
+        return False
+
     def roots(self, theta: Floats) -> list[Floats]:
         ends = accumulate(factor.size for factor in self.factors)
         return [f.root(theta[:, end - f.size : end]) for f, end in zip(self.factors, ends, strict=True)]

@@ -14,6 +14,7 @@ from nestwise.engine.hierarchy import Hierarchy
 from nestwise.engine.optimum import Optimum, climb_from, differences, verify
 
 LARGEST_RATIO = 3e4  # of an effect's SD to the residual's; beyond it, rounding decides the fit
+THIN_STARTS = 16
 
 
 class NoResidualError(ArithmeticError):
@@ -74,16 +75,22 @@ class Profiled:
     def _full(profile: Profile, theta: Floats) -> Floats:
         return np.column_stack([profile.beta, np.log(profile.variance), theta])
 
-    def climb(self, tolerance: float) -> Floats:
+    def climb(self, tolerance: float, starts: int = 1) -> Floats:
+        """The first start is plain. The others are scattered, and must do clearly better."""
         start = np.concatenate([factor.pick(0.5 * np.eye(factor.order)) for factor in self.data.factors])
-        theta = Ascent(self.evaluate, start[None]).run(1000, tolerance).theta[0]
+        points = start[None]
+        if starts > 1:
+            draws = np.random.default_rng(0).standard_normal((starts - 1, 1 + len(start)))
+            points = np.vstack([start, np.exp(1.5 * draws[:, :1]) * draws[:, 1:]])
+        ascent = Ascent(self.evaluate, points).run(1000, tolerance)
+        theta = ascent.theta[(ascent.value - 1e-4 * (np.arange(starts) > 0)).argmax()]
         if not np.abs(theta).max(initial=0) < LARGEST_RATIO:
             raise NoResidualError
         return theta
 
     def maximise(self) -> Optimum:
         """The maximum, with the observed information of all parameters."""
-        theta = self.climb(1e-9)
+        theta = self.climb(1e-9, THIN_STARTS if self.data.thin else 1)
         every = np.ones(len(theta), bool)
         best = verify(self.evaluate, theta, every, every)
         assert best.information is not None

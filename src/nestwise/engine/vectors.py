@@ -120,7 +120,8 @@ def _exp(builder: Builder, x: ir.Value) -> ir.Value:
     number, whole = x.type, ir.VectorType(ir.IntType(64), x.type.count)
     x = _extreme(builder, "<", _extreme(builder, ">", x, number(LEAST)), number(MOST))
     shifted = _call(builder, "fmuladd", x, number(1 / math.log(2)), number(1.5 * 2**52))
-    rest = _call(builder, "fmuladd", builder.fsub(shifted, number(1.5 * 2**52)), number(-math.log(2)), x)
+    twos = _call(builder, "fmuladd", shifted, number(1.0), number(-1.5 * 2**52))  # a plain difference may be cancelled
+    rest = _call(builder, "fmuladd", twos, number(-math.log(2)), x)
     near = _polynomial(builder, rest, [*_series(_expm1_over, 7, -0.3466, 0.3466), 1.0])
     exponent = builder.shl(builder.bitcast(shifted, whole), whole(52))
     return builder.bitcast(builder.add(builder.bitcast(near, whole), exponent), number)
