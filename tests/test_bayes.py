@@ -203,3 +203,12 @@ def test_prior_sensitivity_skips_an_unsuitable_prior_unless_it_was_asked_for():
         nw.prior_sensitivity(fit, ["uniform(0, 1000)"])
     with pytest.raises(nw.InputError, match="method='bayes'"):
         nw.prior_sensitivity(contextual(DATA))
+
+
+@pytest.mark.parametrize("model", [mixed, latent])
+def test_chains_on_their_own_threads_agree_with_chains_abreast(model, monkeypatch):
+    abreast = model(draws=3000).tidy()
+    monkeypatch.setattr(chains, "LIGHT", 0)
+    apart = model(draws=3000).tidy()
+    assert (abs(apart["estimate"] - abreast["estimate"]) < 0.1 * abreast["se"]).all()
+    assert_allclose(apart["se"], abreast["se"], rtol=0.1)

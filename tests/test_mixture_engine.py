@@ -66,3 +66,12 @@ def test_plain_em_reaches_the_same_maximum():
     assert fit.loglik == pytest.approx(np.log(joint.sum(axis=1)).sum(), abs=1e-4)
     np.testing.assert_allclose(rows_of(fit, "item")["estimate"][1::2], chances[order].ravel(), atol=1e-3)
     np.testing.assert_allclose(fit.posterior(), posterior[:, order], atol=2e-3)
+
+
+def test_a_shard_without_weight_adds_nothing():
+    """As under a jackknife that drops a large cluster."""
+    fit = fitted("scaled slope")[0]
+    mixture, theta = fit.model.mixture, fit.estimates[0].optimum.theta
+    shard = replace(mixture.shards[0], cluster_weights=0 * mixture.shards[0].cluster_weights)
+    value, gradient, _ = mixture.over(shard, theta[None]).derivatives()[0]
+    assert not value.any() and not gradient.any()

@@ -154,7 +154,7 @@ class Integrated(Pass):
             coefficients = np.zeros(shape)
             coefficients[..., :own, :n] = self.terms
         logs = from_lanes(self.shares.logs, len(self.points))
-        blend = np.exp(logs) @ (shard.mass_by_row / shard.mass_by_row.sum())
+        blend = np.exp(logs).mean(axis=3)
         logs = logs[..., shard.predictors.row] if membership.predictors else logs
         coefficients[..., 0, :n] += logs
         if membership.effects:

@@ -184,6 +184,7 @@ class People:
         if by_cluster not in self._cut:
             keys = self.keys(by_cluster)
             pieces = -(-(keys.max() + 1) // max(4096, 2**18 // self.observations.width))
+            pieces += -pieces % 4 if pieces > 2 else 0  # so that two or four threads end together
             edges = np.unique(np.searchsorted(self.offsets, np.linspace(0, len(keys), pieces + 1)))
             self._cut[by_cluster] = in_parallel(lambda edge: self._shard(keys, *edge), list(pairwise(edges)))
         return self._cut[by_cluster]
