@@ -198,6 +198,15 @@ def test_value_added_ranks_the_random_effects():
     assert table.sort_values("estimate")["quintile"].iloc[[0, -1]].tolist() == [1, 5]
 
 
+def test_taking_points_one_at_a_time_changes_nothing(monkeypatch):
+    together = nw.lmm(DEEP, DATA)
+    table, effects = together.tidy(), together.random_effects("school")
+    monkeypatch.setattr("nestwise.engine.hierarchy.NUMBERS_AT_ONCE", 1)
+    singly = nw.lmm(DEEP, DATA)
+    pd.testing.assert_frame_equal(singly.tidy(), table, rtol=1e-5)
+    assert_allclose(singly.random_effects("school"), effects, rtol=1e-5)
+
+
 def test_value_added_never_calls_rooms_persons():
     table = nw.value_added(nw.lmm("y ~ x + (1 | school/room)", DATA))
     assert (table["n_school:room"] == 3).all()

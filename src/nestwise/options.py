@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, wraps
-from inspect import signature
+from inspect import Parameter, signature
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -22,7 +22,7 @@ def checked(function: Function) -> Function:
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        names = _parameters(function)
+        names = list(parameters_of(function))
         require_known(f"option of {function.__name__}() named", options, names)
         given = check_options(function, dict(zip(names, arguments, strict=False)))
         return function(*given.values(), *arguments[len(given) :], **check_options(function, options))
@@ -66,8 +66,8 @@ def _hints(owner: Any) -> dict[str, Any]:
 
 
 @cache
-def _parameters(function: Any) -> list[str]:
-    return list(signature(function).parameters)
+def parameters_of(function: Any) -> Mapping[str, Parameter]:
+    return signature(function).parameters
 
 
 def _convert(value: Any, hint: Any) -> Any:

@@ -67,8 +67,9 @@ def main() -> None:
     gc.disable()  # collecting while the libraries load is a tenth of a short command
     try:
         if COMMANDS.keys() & sys.argv[1:2]:
-            import nestwise.cli.commands  # noqa: F401
+            import nestwise.cli.commands
 
+            getattr(nestwise, sys.argv[1], None)  # imports the model
         gc.freeze()
         gc.enable()
         status = run(sys.argv[1:])

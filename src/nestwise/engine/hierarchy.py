@@ -1,9 +1,10 @@
 """The data of a nested linear model: [Z of the lowest level, ..., Z of the top level, X, y] by row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from nestwise.arrays import Floats, Ints
 from nestwise.engine.effects import Factor
 
 ROWS_AT_ONCE = 1 << 16
+NUMBERS_AT_ONCE = 1 << 19  # in one stack
+
+Batched = TypeVar("Batched", bound=Callable[[Floats], Any])
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,24 @@ class Hierarchy:
     def roots(self, theta: Floats) -> list[Floats]:
         ends = accumulate(factor.size for factor in self.factors)
         return [f.root(theta[:, end - f.size : end]) for f, end in zip(self.factors, ends, strict=True)]
+
+    def piecemeal(self, function: Batched) -> Batched:
+        """A function of a batch of points, taken a few at a time, so that memory does not grow with the batch.
+
+        It returns an array or a named tuple of arrays, with the points along the first axis.
+        """
+        effects = sum((len(offsets) - 1) * f.order for f, offsets in zip(self.factors, self.offsets, strict=True))
+        step = max(1, NUMBERS_AT_ONCE // max(effects * len(self.columns), 1))
+
+        def joined(points: Floats) -> Any:
+            if len(points) <= step:
+                return function(points)
+            parts = [function(points[first : first + step]) for first in range(0, len(points), step)]
+            if isinstance(parts[0], tuple):
+                return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+            return np.concatenate(parts)
+
+        return cast(Batched, joined)
 
 
 def fitted_effects(data: Hierarchy, effects: Sequence[Floats]) -> Floats:

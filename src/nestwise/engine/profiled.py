@@ -92,7 +92,7 @@ class Profiled:
         """The maximum, with the observed information of all parameters."""
         theta = self.climb(1e-9, THIN_STARTS if self.data.thin else 1)
         every = np.ones(len(theta), bool)
-        best = verify(self.evaluate, theta, every, every)
+        best = verify(self.data.piecemeal(self.evaluate), theta, every, every)
         assert best.information is not None
         profile = self.profile(best.theta[None])
         if (
@@ -100,7 +100,7 @@ class Profiled:
             or not profile.variance[0] > 0
         ):
             raise NoResidualError  # rounding has stopped it on its way there
-        full, slopes = differences(self.complete, best.theta, every)
+        full, slopes = differences(self.data.piecemeal(self.complete), best.theta, every)
         n = self.data.n_fixed + 1
         profiled = np.diag(np.full(n, self.dof[0] / 2))
         profiled[:-1, :-1] = np.linalg.inv(profile.inverse[0]) / profile.variance[0]

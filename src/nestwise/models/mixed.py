@@ -158,7 +158,8 @@ class MixedModel(Model):
             inverse = self.engine.profile(theta[:, 1:]).inverse
             return theta[:, :1] + np.log(((contrasts @ inverse) * contrasts).sum(axis=2))
 
-        slopes = differences(log_variances, optimum.theta[self.p :], optimum.free[self.p :])[1]
+        theta, free = optimum.theta[self.p :], optimum.free[self.p :]
+        slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
         return 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
@@ -173,8 +174,13 @@ class MixedModel(Model):
         level = self.sample.level(group)
         part = self.linear.random[level]
         row = self.linear.unit * part.transform[part.position(term)]
-        mean, covariance = self.nested.effects(theta)[level]
-        return Effects(part.level, row @ mean, np.einsum("a,sabn,b->sn", row, covariance, row))
+
+        def moments(points: Floats) -> Floats:
+            mean, covariance = self.nested.effects(points)[level]
+            return np.stack([row @ mean, np.einsum("a,sabn,b->sn", row, covariance, row)], axis=1)
+
+        found = self.linear.hierarchy.piecemeal(moments)(theta)
+        return Effects(part.level, found[:, 0], found[:, 1])
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
         def predict(columns: Columns, x: Floats) -> Floats:

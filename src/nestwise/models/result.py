@@ -15,7 +15,7 @@ from nestwise.data.wide import lengthen
 from nestwise.engine.compiled import computing
 from nestwise.inference.effects import Predicted
 from nestwise.inference.parameters import Parameters
-from nestwise.options import check_options, require_known
+from nestwise.options import check_options, parameters_of, require_known
 from nestwise.report.estimates import Wording, sections
 from nestwise.report.summary import Printable, Section, Summary, number
 
@@ -35,7 +35,7 @@ class Call:
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "Call":
-        model, _, *options = signature(function).parameters.values()
+        model, _, *options = parameters_of(function).values()
         changed = [
             o.name for o in options if type(arguments[o.name]) is not type(o.default) or arguments[o.name] != o.default
         ]
