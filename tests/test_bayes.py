@@ -212,3 +212,7 @@ def test_chains_on_their_own_threads_agree_with_chains_abreast(model, monkeypatc
     apart = model(draws=3000).tidy()
     assert (abs(apart["estimate"] - abreast["estimate"]) < 0.1 * abreast["se"]).all()
     assert_allclose(apart["se"], abreast["se"], rtol=0.1)
+
+
+def test_value_added_warns_of_chains_that_have_not_converged():
+    assert "did not converge" in str(nw.value_added(mixed(draws=20)))

@@ -170,7 +170,7 @@ def test_models_that_cannot_be_fitted_are_refused(options, formula, context, mes
         ({"prior": "uniform(0, 9)"}, "only with method='bayes'"),
         ({"data": DATA.assign(x=np.nan), "missing": "fiml"}, "missing in every row"),
         ({"data": DATA.assign(school=1)}, "at least two"),
-        ({"data": DATA.assign(school=DATA.index)}, "more than one row"),
+        ({"data": DATA.assign(school=DATA.index)}, "has one row"),
         ({"survey": nw.Survey(cluster_weight="w")}, "varies within"),
         ({"survey": nw.Survey(total_weight="w")}, "cluster_weight"),
         ({"data": DATA.assign(w=-1), "survey": nw.Survey(within_weight="w")}, "negative"),

@@ -131,7 +131,24 @@ def test_overdispersion_is_noted():
     counts = np.random.default_rng(0).negative_binomial(1, 0.2, len(DATA))
     fit = nw.glmm(POISSON, DATA.assign(absences=counts), family="poisson")
     assert fit.overdispersion()["ratio"].item() > 3
-    assert any("overdispersed" in note for note in fit.notes)
+    assert any("overdispersed" in note and "robust" in note for note in fit.notes)
+    robust = fit.refit(DATA.assign(absences=counts), se="robust").notes
+    assert any("overdispersed" in note and "robust" not in note for note in robust)
+
+
+def test_an_exposure_that_is_not_logged_is_refused():
+    with pytest.raises(nw.InputError, match="log of the exposure"):
+        nw.glmm(POISSON, DATA.assign(days=np.linspace(10, 180, len(DATA))), family="poisson", offset="days")
+
+
+def test_errors_are_right_up_to_the_limit_of_events():
+    rng, school = np.random.default_rng(0), np.repeat(np.arange(30), 15)
+    effects = rng.normal(0, 0.5, 30)
+    data = pd.DataFrame({"school": school, "y": rng.poisson(2e6 * np.exp(effects[school]))})
+    fit = nw.glmm("y ~ 1 + (1 | school)", data, family="poisson")
+    assert_allclose(block(fit, "fixed", "se"), effects.std() / np.sqrt(30), rtol=0.02)
+    with pytest.raises(nw.InputError, match="events, and the limit"):
+        fit.refit(data.assign(y=10 * data["y"]))
 
 
 @pytest.mark.parametrize("level", [1e3, 1e6])

@@ -213,3 +213,24 @@ def test_more_classes_than_the_items_can_identify_are_named():
 
 def test_classes_that_cannot_differ_are_called_duplicates():
     assert "duplicates" in notes_of(fitted("growth mixture", mixture="~ 0")[0])
+
+
+@pytest.mark.parametrize("options", [{"random_membership": "factor"}, {"cluster_classes": 2}])
+def test_two_levels_need_several_clusters_and_some_with_several_persons(options):
+    data = simulated_items()
+    for school, message in ((1, "at least two|more cluster classes"), (np.arange(len(data)), "has one person")):
+        with pytest.raises(nw.InputError, match=message):
+            nw.lca(ITEMS, data.assign(school=school), classes=2, cluster="school", **options)
+
+
+def test_new_persons_without_a_cluster_are_each_taken_alone():
+    data = simulated_items()
+    fit = nw.lca(ITEMS, data, classes=2, cluster="school", random_membership="factor")
+    np.testing.assert_allclose(fit.predict(data), fit.posterior(), atol=2e-4)
+    alone = fit.predict(data.assign(school=np.arange(len(data))))
+    np.testing.assert_allclose(fit.predict(data.drop(columns="school")), alone, atol=1e-6)
+
+
+def test_options_without_effect_are_noted():
+    notes = notes_of(nw.lca(ITEMS, simulated_items(), classes=2, class_variance="free", membership_slopes="free"))
+    assert "class_variance has no effect" in notes and "membership_slopes has no effect" in notes

@@ -94,3 +94,13 @@ def test_imputations_are_aligned_before_pooling():
     assert pooled.tidy()["estimate"][1] == pytest.approx(alone[0], abs=0.1)
     assert pooled.criteria["entropy"] > 0.7
     np.testing.assert_allclose(pooled.predict(), pooled.posterior())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_under_the_weak_prior_no_single_start_beats_the_search(seed):
+    data = simulated_items(seed, schools=10, size=15)
+
+    def height(**options):
+        return nw.lca(ITEMS, data, classes=3, prior="weak", **options).estimates[0].optimum.value
+
+    assert height() > max(height(starts=1, seed=other) for other in range(5)) - 0.01

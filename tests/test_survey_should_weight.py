@@ -64,3 +64,14 @@ def test_equal_weights_are_not_informative():
 def test_a_fit_without_weights_is_refused():
     with pytest.raises(nw.InputError, match="needs a fit with weights"):
         nw.should_weight(INTERCEPT(DATA))
+
+
+def test_observed_means_are_taken_anew_under_each_weighting():
+    def fit(**design):
+        survey = nw.Survey(**design, strata="zone")
+        return nw.contextual("y ~ x", DATA, cluster="school", context=["x"], means="observed", survey=survey)
+
+    check = nw.should_weight(fit(**WEIGHTS))
+    assert_same_fit(check.fits["unweighted"], fit(), tolerance=1e-3)
+    assert_same_fit(check.fits["cluster"], fit(**WEIGHTS), tolerance=1e-3)
+    assert "mean(x)" not in fit().simulate(0)

@@ -149,3 +149,14 @@ def test_the_list_of_commands_matches_the_functions_and_imports_none():
         assert getattr(nw, name).__doc__.splitlines()[0] == COMMANDS[name]
     code = "import sys; from nestwise.cli import run; run(['--help']); sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_weights_as_an_option_point_to_the_survey():
+    with pytest.raises(nw.InputError, match=r"survey=nw\.Survey"):
+        nw.lca(ITEMS, DATA, weights="w")
+
+
+@pytest.mark.parametrize(("model", "outcome"), [(nw.lmm, "y"), (nw.glmm, "I(y > 2)")])
+def test_a_class_is_refused_where_there_are_none(model, outcome):
+    with pytest.raises(nw.InputError, match="latent_class applies only"):
+        nw.value_added(model(f"{outcome} ~ x + (1 | school)", DATA), latent_class=1)

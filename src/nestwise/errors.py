@@ -1,6 +1,6 @@
 """The one exception that bad input raises, and the phrases its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
@@ -20,9 +20,15 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def subject(names: Sequence[str]) -> str:
+    """``'x' is`` or ``'x', 'z' are``."""
+    return f"{some(map(repr, names))} {'is' if len(names) == 1 else 'are'}"
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = {str(option).lower(): str(option) for option in known}
     close = get_close_matches(str(name).lower(), names, n=1)
-    hint = f"Did you mean {names[close[0]]!r}?" if close else f"There are: {some(names.values(), 12) or 'none'}."
+    listed = f"There are: {some(names.values(), 12)}." if names else "There are none."
+    hint = f"Did you mean {names[close[0]]!r}?" if close else listed
     return InputError(f"There is no {kind} {name!r}. {hint}")

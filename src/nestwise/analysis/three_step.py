@@ -16,7 +16,7 @@ from nestwise.data.weights import Weighting
 from nestwise.engine.answers import Answers
 from nestwise.engine.finish import finish
 from nestwise.engine.items import Known
-from nestwise.engine.measurement import Blocks
+from nestwise.engine.layout import Blocks
 from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum
 from nestwise.errors import InputError

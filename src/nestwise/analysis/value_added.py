@@ -84,7 +84,9 @@ def value_added(
     ]
     if not found.mean.any():
         notes.append("The variance of this effect is estimated at zero, so the data support no ranking.")
-    notes += [note for note in fit.notes if "value added" in note or "did not converge" in note]
+    if not fit.converged:
+        notes.append("The fit did not converge. Do not report these effects.")
+    notes += [note for note in fit.notes if "value added" in note]
     return Table.of(table, f"Value added to {term}, by {found.level.name}", notes)
 
 

@@ -15,6 +15,7 @@ from nestwise.inference.anova import intraclass
 from nestwise.inference.covariance import Estimate
 from nestwise.inference.informativeness import informativeness
 from nestwise.models.fit import Fit
+from nestwise.models.observed_means import ObservedModel
 from nestwise.models.profiles import ProfileModel
 from nestwise.options import checked
 from nestwise.report.summary import Section, Summary, number
@@ -81,12 +82,21 @@ def should_weight(fit: Fit) -> WeightCheck:
         }
         weighted = fits["cluster" if sample.clusters else "weighted"]
         test = informativeness(fits["unweighted"].estimates, weighted.estimates)
+        if isinstance(fit.model, ObservedModel):  # the test needs one design, but each weighting has its own means
+            for name, held in fits.items():
+                fits[name] = replace(
+                    held, estimates=tuple(_solved(e.model.with_own_means(), e) for e in held.estimates)
+                )
     return WeightCheck(_sizes(weighting), _design_effect(fit), test, fits)
 
 
 def _under(estimate: Estimate[Any], scaling: str, ignored: int) -> Estimate[Any]:
-    model = estimate.model.reweighted(replace(estimate.model.weighting, scaling=scaling, ignored=ignored))
-    model, optimum = model.solve((estimate.model, estimate.optimum))
+    weighting = replace(estimate.model.weighting, scaling=scaling, ignored=ignored)
+    return _solved(estimate.model.reweighted(weighting), estimate)
+
+
+def _solved(model: Any, like: Estimate[Any]) -> Estimate[Any]:
+    model, optimum = model.solve((like.model, like.optimum))
     return Estimate.of(model, optimum, robust=True)
 
 

@@ -11,11 +11,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 WORTH_PROCESSES = 4.0  # seconds of work left that repay starting them
-QUIET = {
+_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
+ENVIRONMENT = {  # of a worker process: one thread, and no progress of its own
+    **{f"{pool}_NUM_THREADS": "1" for pool in _POOLS},
+    "VECLIB_MAXIMUM_THREADS": "1",
     "NESTWISE_THREADS": "1",
     "NESTWISE_PROGRESS": "0",
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
 }
 
 
@@ -36,7 +38,7 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item], what: str)
         if rest := items[len(results) :]:
             from loky import get_reusable_executor
 
-            executor = get_reusable_executor(cores(), env=QUIET)
+            executor = get_reusable_executor(cores(), env=ENVIRONMENT)
             try:
                 # Not executor.map: an interrupt cancels its futures, and the shutdown then fails on them.
                 size = max(1, len(rest) // (20 * cores()))

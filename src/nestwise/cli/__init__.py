@@ -5,7 +5,9 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+import threading
+from _thread import interrupt_main
+from collections.abc import Callable, Sequence
 
 from nestwise import __version__
 from nestwise.errors import InputError
@@ -61,7 +63,22 @@ def _with_negative_lists_attached(tokens: Sequence[str]) -> list[str]:
     return joined
 
 
+def _soon(seconds: float, function: Callable[..., object], *arguments: object) -> None:
+    timer = threading.Timer(seconds, function, arguments)
+    timer.daemon = True
+    timer.start()
+
+
+def _keep_interrupts(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that arrives in one of the compiler's callbacks, so it is sent again."""
+    if ignored.exc_type is KeyboardInterrupt:
+        _soon(0.02, interrupt_main)
+    else:
+        sys.__unraisablehook__(ignored)
+
+
 def main() -> None:
+    sys.unraisablehook = _keep_interrupts
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack some of the characters
     gc.disable()  # collecting while the libraries load is a tenth of a short command
@@ -76,6 +93,7 @@ def main() -> None:
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = 130
+        _soon(0.5, os._exit, status)  # without waiting for a thread that is compiling
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0

@@ -13,7 +13,7 @@ from nestwise.arrays import Floats
 from nestwise.data.expressions import Categories, Expression, short_name
 from nestwise.data.formula import Term
 from nestwise.data.frame import Columns, plain
-from nestwise.errors import InputError, some, unknown
+from nestwise.errors import InputError, some, subject, unknown
 
 MOST_COLUMNS = 1000
 NO_ROW = -2  # a code that no row has; −1 is that of a missing value
@@ -134,8 +134,8 @@ def whiten(matrix: Floats, names: tuple[str, ...], where: str = "the formula") -
     else:
         flat = (high == 0) & (low == 0)
     if flat.any():
-        constant = some(repr(names[c]) for c in np.flatnonzero(flat))
-        raise InputError(f"{constant} is constant in the rows used. Remove it from {where}.")
+        constant = [names[c] for c in np.flatnonzero(flat)]
+        raise InputError(f"{subject(constant)} constant in the rows used. Leave that out of {where}.")
     if centred:
         transform[0, 1:] = -matrix[1:].mean(axis=1)
         matrix[1:] += transform[0, 1:, None]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nestwise.arrays import Floats, Ints
 from nestwise.data.frame import Columns, plain
-from nestwise.errors import InputError, some
+from nestwise.errors import InputError, some, subject
 
 MOST_CATEGORIES = 30
 
@@ -33,7 +33,7 @@ class Coding:
             if not np.nanmax(row, initial=-np.inf) > np.nanmin(row, initial=np.inf)
         ]
         if constant:
-            raise InputError(f"The item {some(map(repr, constant))} is constant or empty in the rows used. Remove it.")
+            raise InputError(f"{subject(constant)} constant or empty in the rows used. Leave that out of the items.")
         categories = {name: kinds for name, (_, kinds) in found.items()}
         coding = cls(categories, continuous, np.nanmean(values, axis=1), np.nanstd(values, axis=1))
         return coding, coding._answers([codes for codes, _ in found.values()], values)

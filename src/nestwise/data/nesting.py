@@ -40,6 +40,19 @@ class Level:
         """Runs of the units below, or of the rows."""
         return self.offsets if below is None else np.searchsorted(below.offsets, self.offsets)
 
+    def require_several(self) -> None:
+        if len(self) < 2:
+            raise InputError(f"All rows used have the same {self.name!r}. This model needs at least two units.")
+
+    def require_two_levels(self, members: int, noun: str) -> None:
+        """Refuse units that leave nothing to compare, between them or within them."""
+        self.require_several()
+        if len(self) == members:
+            raise InputError(
+                f"Every {self.name!r} has one {noun}, so the two levels cannot be told apart. Check that it is the "
+                "column of the clusters."
+            )
+
     def _varies(self, values: Floats) -> Bools:
         """For each unit, whether its values differ by more than rounding. Missing ones are ignored."""
         high, low = np.fmax.reduceat(values, self.offsets[:-1]), np.fmin.reduceat(values, self.offsets[:-1])

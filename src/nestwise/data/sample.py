@@ -59,7 +59,7 @@ class Sample:
             drop("with zero weight", _weights(everyone.subset(np.flatnonzero(kept)), name, len(frame)) == 0)
         if not kept.any():
             causes = "; ".join(f"{number:,} {cause}" for cause, number in dropped.items())
-            raise InputError(f"No rows are left to fit ({causes or 'the data are empty'}).")
+            raise InputError(f"No rows are left ({causes or 'the data are empty'}).")
         rows, levels = nest(everyone.subset(np.flatnonzero(kept)), groups, ordered=repeated)
         return cls(everyone.subset(rows), levels, dropped, tuple(dict.fromkeys([*any_of, *needed])), survey, repeated)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from nestwise.data.cells import whole_if_exact
+from nestwise.data.frame import plain
 from nestwise.data.numerals import EXACT_INTEGERS
 from nestwise.data.request import Request, Table
 from nestwise.data.source import reading
@@ -43,7 +44,7 @@ def read_statistical(path: Path, kind: str, request: Request) -> Table:
         typed=True,
         variable_labels={name: label for name, label in meta.column_names_to_labels.items() if label},
         value_labels={
-            name: {_code(code): label for code, label in labels.items()}
+            name: {plain(code): label for code, label in labels.items()}
             for name, labels in meta.variable_value_labels.items()
             if name in columns
         },
@@ -81,7 +82,3 @@ def _unboxed(column: pd.Series) -> pd.Series:
         return column
     numbers = column.astype(float)
     return column.map(str, na_action="ignore") if numbers.abs().max() >= EXACT_INTEGERS else numbers
-
-
-def _code(code: float | str) -> float | str:
-    return int(code) if isinstance(code, float) and code.is_integer() else code

@@ -1,13 +1,13 @@
 """What persons answered to categorical and continuous items."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.people import distinct, examples
+from nestwise.engine.codes import distinct, examples
+from nestwise.engine.lazy import lazy
 from nestwise.engine.sparse import Sparse
 
 
@@ -19,27 +19,27 @@ class Answers:
 
     width: ClassVar[int] = 16
 
-    @cached_property
+    @lazy
     def keys(self) -> Ints | None:
         return None if len(self.values) else distinct(*(self.codes + 1))
 
     def take(self, persons: Ints) -> "Answers":
         return Answers(self.codes[:, persons], self.values[:, persons], self.sizes)
 
-    @cached_property
+    @lazy
     def indicators(self) -> Floats:
         """(categories, persons)."""
         item = np.repeat(np.arange(len(self.sizes)), self.sizes)
         category = np.arange(len(item)) - np.searchsorted(item, item)
         return (self.codes[item] == category[:, None]).astype(float)
 
-    @cached_property
+    @lazy
     def powers(self) -> Floats:
         """For the continuous items: being answered, then x, then x²."""
         values = np.nan_to_num(self.values)
         return np.vstack([np.isfinite(self.values), values, values**2])
 
-    @cached_property
+    @lazy
     def replies(self) -> tuple[Sparse, Sparse]:
         """The indicators as a product: (replies, categories) and (persons, replies).
 

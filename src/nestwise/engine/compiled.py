@@ -76,6 +76,7 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 @contextmanager
 def computing() -> Iterator[None]:
     """The setting of a fit: one BLAS thread, since its matrices are small, and no overflow warnings."""
+    _keep_freed_memory()
     with _libraries().limit(limits=1, user_api="blas"), _quiet(), progress.shown():
         yield
 
@@ -86,10 +87,17 @@ def _quiet() -> AbstractContextManager[Any]:
 
 @cache
 def _libraries() -> ThreadpoolController:
-    # glibc keeps freed memory up to twice the largest block that it has unmapped. Without this one, it hands
-    # each evaluation's temporaries back to the system, and faulting them in again doubles a fit's time.
-    np.empty(30 << 20, np.uint8)
     return ThreadpoolController()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps freed memory up to twice the largest block that it has unmapped.
+
+    Without this block, it hands each evaluation's temporaries back to the system, and faulting them in again doubles
+    a fit's time.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 @cache

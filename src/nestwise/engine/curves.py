@@ -13,7 +13,8 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.effects import Factor
-from nestwise.engine.measurement import FLOOR, Backward, Blocks, Derivatives, Measurement, Points, fold, hold_largest
+from nestwise.engine.layout import Blocks
+from nestwise.engine.measurement import FLOOR, Backward, Derivatives, Measurement, Points, fold, hold_largest
 from nestwise.engine.persons import ByClass, Persons
 from nestwise.engine.waves import Waves
 

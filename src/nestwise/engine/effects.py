@@ -1,4 +1,4 @@
-"""Integrating out one level's normal effects: the step that every Gaussian model repeats.
+"""Integrating out one level's normal effects: the step that a mixed model repeats at every level.
 
 A unit's log density is −½ [−u, c]' [[zz, zr], [zr', rr]] [−u, c] plus a constant, where u ~ N(0, ΛΛ')
 are its own effects and c collects everything above it. Integrating u out leaves
@@ -62,7 +62,7 @@ def root_curvature(precision: Floats, root: Floats, mass: Floats) -> Floats:
 
 
 class Absorbed:
-    """Units whose effects have been integrated out. ``root`` is Λ (batch, q, q or fewer); the rest are stacks."""
+    """Units whose effects have been integrated out. ``root`` is Λ (batch, q, q); the rest are stacks."""
 
     def __init__(self, zz: Floats, zr: Floats, root: Floats) -> None:
         self.zz, self.zr, self.root = zz, zr, root
@@ -100,6 +100,6 @@ class Absorbed:
         precision = (self.precision @ mass[:, None, :, None])[..., 0]
         return (squares - precision) @ self.root, root_curvature(precision, self.root, mass.sum(axis=1))
 
-    def moments(self, carried: Floats, mass: Floats) -> Floats:
-        """mass × E[u u'], where ``carried`` is ``gain`` times mass × E[c c']."""
-        return outer(carried, self.gain) + mass[:, None, None] * inner(self._spread, self._spread)
+    def moments(self, carried: Floats) -> Floats:
+        """E[u u'], where ``carried`` is ``gain`` times E[c c']."""
+        return outer(carried, self.gain) + inner(self._spread, self._spread)

@@ -8,15 +8,13 @@ from nestwise import progress
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.ascent import Ascent, Evaluation
 from nestwise.engine.collapse import collapsed
-from nestwise.engine.mixture import Mixture
+from nestwise.engine.mixture import COARSE_NOISE, NOISE, Mixture
 from nestwise.engine.optimum import CollapseError, Optimum, holding, verify
 from nestwise.engine.quadrature import LATTICE, SKIP, finest_level
 
 ACCURACY = 0.005  # of the quadrature, in the log-likelihood
 PERSONS = 0.001  # and in a cluster's class sizes, per root of its size
 RELATIVE = 5e-4  # and in each cluster's likelihood, for standard errors
-NOISE = 1e-3  # how far the rule may then put values off their gradients
-COARSE_NOISE = 0.02  # and how far the coarsest rule may
 ROUNDS = 5
 
 
@@ -29,7 +27,7 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
     ascent = Ascent(holding(model.evaluate, held), theta[None], COARSE_NOISE * bool(model.effects))
     if not exact:
         theta = ascent.run(60, 0.03).theta[0].copy()
-        model, error = _refined(model.at_level(1 if model.effects < 4 else 0), theta)
+        model, error = accurate_at(model, theta)
     tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
     for rounds_left in range(ROUNDS, -1, -1):
         progress.step("Converging")
@@ -48,11 +46,19 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
         finer, error = _refined(model, theta, slack=0.01 * optimum.converged)
         if finer is model and not optimum.converged and rounds_left == ROUNDS and model.effects < 4:
             finer = model.at_level(LATTICE)
-        if finer is model or not rounds_left:
+        if finer is model:
+            break
+        if not rounds_left:  # the finer rule comes too late, so what it would change is error too
+            error += abs(finer.evaluate(theta[None]).value[0] - optimum.value)
             break
         model = finer
     _require_sound(model, optimum.theta)
     return model, optimum, error
+
+
+def accurate_at(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
+    """The model with a rule that is accurate at theta, and how much finer nodes would move the log-likelihood."""
+    return _refined(model.at_level(1 if model.effects < 4 else 0), theta) if model.effects else (model, 0.0)
 
 
 def _require_sound(model: Mixture, theta: Floats) -> None:
@@ -72,7 +78,7 @@ def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, toleranc
     ascent.resume(holding(tilted, held), theta[None], 10 * NOISE)
     reached = ascent.run(60, tolerance).theta.copy()
     near = np.abs(reached - theta).max() < 0.1
-    return reached[0] if near or model.cluster_values(reached).sum() > here.value[0] else theta
+    return reached[0] if near or model.evaluate(reached).value[0] > here.value[0] else theta
 
 
 def _refined(model: Mixture, theta: Floats, slack: float = 0.0) -> tuple[Mixture, float]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,40 +9,15 @@ import numpy as np
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.integrand import MIXTURE
 from nestwise.engine.lanes import from_lanes, in_lanes
+from nestwise.engine.layout import Blocks, Layout
 from nestwise.engine.lazy import lazy
 from nestwise.engine.vectors import WIDTH
 
-Blocks = dict[str, Floats]  # named parameter arrays, each with a leading axis of starts
 Derivatives = dict[str, tuple[Floats, Floats]]  # each block's gradient and rough curvature
 Backward = Callable[[Floats], None]
 
 VALUE, GRADIENT, CURVATURE = range(3)
 FLOOR = 1e-5  # a variance is FLOOR + spread², in units of the one-class variance
-
-
-@dataclass(frozen=True)
-class Layout:
-    shapes: dict[str, tuple[int, ...]]
-
-    @cached_property
-    def places(self) -> dict[str, slice]:
-        ends = np.cumsum([prod(shape) for shape in self.shapes.values()]).tolist()
-        return {name: slice(a, b) for name, a, b in zip(self.shapes, [0, *ends], ends, strict=False)}
-
-    @cached_property
-    def size(self) -> int:
-        return sum(prod(shape) for shape in self.shapes.values())
-
-    def split(self, theta: Floats) -> Blocks:
-        """Views of the blocks of theta (starts, size)."""
-        return {name: theta[:, at].reshape(len(theta), *self.shapes[name]) for name, at in self.places.items()}
-
-    def join(self, blocks: Blocks, starts: int) -> Floats:
-        """Blocks are broadcast, and absent ones are zero."""
-        theta = np.zeros((starts, self.size))
-        for name, view in self.split(theta).items():
-            view[...] = blocks.get(name, 0.0)
-        return theta
 
 
 class Points:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import softmax
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.measurement import Blocks, Layout, fold, hold_largest
+from nestwise.engine.layout import Blocks, Layout
+from nestwise.engine.measurement import fold, hold_largest
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,16 @@ import numpy as np
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.ascent import Evaluation
 from nestwise.engine.compiled import in_parallel
-from nestwise.engine.measurement import CURVATURE, GRADIENT, VALUE, Layout, Measurement, Points
+from nestwise.engine.layout import Layout
+from nestwise.engine.measurement import CURVATURE, GRADIENT, VALUE, Measurement, Points
 from nestwise.engine.membership import Membership
 from nestwise.engine.passes import Integrated, Pass, Structure, Summed
 from nestwise.engine.people import People, Shard
 from nestwise.engine.quadrature import LATTICE, Rule
 
 NUMBERS_AT_ONCE = 2**18
+NOISE = 1e-3  # how far an accurate rule may put values off their gradients
+COARSE_NOISE = 0.02  # and how far the coarsest rule may
 WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made level there
 
 

@@ -65,7 +65,7 @@ class Nested(Profiled):
             if level:
                 unit, family = levels[level], self.data.families[level]
                 carried = times_parent(unit.gain, second, family)
-                own = unit.moments(carried, np.ones((1, 1)))
+                own = unit.moments(carried)
                 above = np.repeat(second, np.diff(family), axis=3)
                 rows = np.concatenate([own, -carried], 2), np.concatenate([-carried.swapaxes(1, 2), above], 2)
                 second = np.ascontiguousarray(np.concatenate(rows, 1))
@@ -95,7 +95,7 @@ class Nested(Profiled):
         for level, second in self.descend(levels, np.zeros((len(full), p + 1, p + 1))):
             unit, family = levels[level], self.data.families[level]
             mean = times_parent(unit.gain, np.ascontiguousarray(c), family)
-            covariance = unit.moments(times_parent(unit.gain, second, family), np.ones((1, 1)))
+            covariance = unit.moments(times_parent(unit.gain, second, family))
             found.append((mean[:, :, 0], covariance * np.exp(full[:, p])[:, None, None, None]))
             if level:
                 c = np.concatenate([-mean, np.repeat(c, np.diff(family), axis=3)], axis=1)

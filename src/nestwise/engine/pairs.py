@@ -14,8 +14,8 @@ import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.ascent import Evaluation
+from nestwise.engine.codes import distinct
 from nestwise.engine.hierarchy import Hierarchy, gram
-from nestwise.engine.people import distinct
 from nestwise.engine.profiled import Profile, Profiled
 
 

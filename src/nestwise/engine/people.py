@@ -13,6 +13,7 @@ import numpy as np
 from pandas import factorize
 
 from nestwise.arrays import Floats, Ints
+from nestwise.engine.codes import distinct, examples
 from nestwise.engine.compiled import in_parallel
 from nestwise.engine.lanes import in_lanes
 from nestwise.engine.lazy import lazy
@@ -31,26 +32,6 @@ class Observations(Protocol):
         """Roughly how many numbers an evaluation keeps per person and class."""
 
     def take(self, persons: Ints) -> Self: ...
-
-
-def distinct(*columns: Floats) -> Ints:
-    """Codes of the distinct rows, in order of appearance. Hashing is far quicker than sorting rows."""
-    codes, bound = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        small = column.dtype.kind in "iu" and column.min() >= 0 and column.max() < 2**24
-        part = column if small else factorize(column, use_na_sentinel=False)[0]
-        size = int(part.max()) + 1
-        if bound * size >= 2**62:
-            codes, bound = factorize(codes)[0], len(codes)
-        codes, bound = codes * size + part, bound * size
-    return factorize(codes)[0]
-
-
-def examples(codes: Ints) -> Ints:
-    """A position at which each code occurs."""
-    chosen = np.empty(codes.max() + 1, int)
-    chosen[codes] = np.arange(len(codes))
-    return chosen
 
 
 @dataclass(frozen=True)
@@ -96,37 +77,37 @@ class Shard:
     def size(self) -> int:
         return len(self.predictors.row)
 
-    @cached_property
+    @lazy
     def cluster(self) -> Ints:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
-    @cached_property
+    @lazy
     def within(self) -> Floats:
         """Each pattern's summed weights, given the cluster."""
         return np.bincount(self.pattern, self.weights, self.size)
 
-    @cached_property
+    @lazy
     def mass(self) -> Floats:
         """Each pattern's summed overall weights."""
         return np.bincount(self.pattern, self.weights * self.cluster_weights[self.cluster], self.size)
 
-    @cached_property
+    @lazy
     def mass_in_lanes(self) -> Floats:
         return in_lanes(self.mass[None, None])
 
-    @cached_property
+    @lazy
     def cluster_weights_in_lanes(self) -> Floats:
         return in_lanes(self.cluster_weights[None, None])
 
-    @cached_property
+    @lazy
     def mass_by_row(self) -> Floats:
         return self.predictors.totals(self.mass)
 
-    @cached_property
+    @lazy
     def cluster_mass_by_row(self) -> Floats:
         return self.cluster_predictors.totals(self.cluster_weights)
 
-    @cached_property
+    @lazy
     def counts(self) -> Sparse:
         """(clusters, patterns): the summed weights of a pattern in a cluster."""
         cell = distinct(self.cluster, self.pattern)
@@ -135,7 +116,7 @@ class Shard:
             np.bincount(self.cluster[persons]), self.pattern[persons], self.size, np.bincount(cell, self.weights)
         )
 
-    @cached_property
+    @lazy
     def runs(self) -> Ints:
         """Runs of patterns by cluster, where clusters share none."""
         return np.append(self.pattern[self.offsets[:-1]], self.size)

@@ -49,9 +49,11 @@ class Profiled:
 
     def solved(self, top: Floats, log_determinant: Floats, levels: Any = ()) -> Profile:
         """From [X, y]'V⁻¹[X, y] and log det V, both without σ²."""
-        inverse = np.linalg.inv(
-            top[:, :-1, :-1] * (1 + 1e-15 * (identity := np.eye(top.shape[1] - 1))) + 1e-30 * identity
-        )
+        identity = np.eye(top.shape[1] - 1)
+        try:
+            inverse = np.linalg.inv(top[:, :-1, :-1] * (1 + 1e-15 * identity) + 1e-30 * identity)
+        except np.linalg.LinAlgError:  # the effects are so much wider than the residuals that rounding leaves nothing
+            raise NoResidualError from None
         beta = (inverse @ top[:, :-1, -1:])[..., 0]
         variance = (top[:, -1, -1] - (beta * top[:, :-1, -1]).sum(axis=1)) / self.dof
         if self.reml:

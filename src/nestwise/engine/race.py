@@ -8,8 +8,7 @@ from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.engine.ascent import Ascent
 from nestwise.engine.collapse import collapsed
-from nestwise.engine.finish import COARSE_NOISE
-from nestwise.engine.mixture import Mixture
+from nestwise.engine.mixture import COARSE_NOISE, Mixture
 from nestwise.engine.quadrature import LATTICE
 
 SAME = 0.005  # log-likelihoods closer than this count as one maximum
@@ -32,6 +31,11 @@ class Race:
     @property
     def recurrences(self) -> int:
         return int((self.values > self.best - self.same).sum())
+
+    def recurrences_near(self, theta: Floats) -> int:
+        """How many starts reached the maximum that lies nearest to a point."""
+        value = self.values[((self.theta - theta) ** 2).sum(axis=1).argmin()]
+        return int((np.abs(self.values - value) < self.same).sum())
 
     @property
     def maxima(self) -> Floats:

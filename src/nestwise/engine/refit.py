@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nestwise.arrays import Bools, Floats
-from nestwise.engine.finish import NOISE, finish
-from nestwise.engine.mixture import Mixture
+from nestwise.engine.finish import finish
+from nestwise.engine.mixture import NOISE, Mixture
 from nestwise.engine.optimum import Optimum, climb_again, differences
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.effects import Factor
 from nestwise.engine.integrand import BINOMIAL
-from nestwise.engine.measurement import Backward, Blocks, Measurement, Points
+from nestwise.engine.layout import Blocks
+from nestwise.engine.measurement import Backward, Measurement, Points
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Search:
 
     starts: int = 1
     finished: int = 1  # starts that were run to convergence
-    recurrences: int = 1  # how many of those reached the best value
+    recurrences: int = 1  # how many of those reached the maximum that is reported
     collapsed: int = 0
     spare: bool = False  # a class fits only noise, which has many peaks
     integration_error: float = 0.0
@@ -61,19 +61,20 @@ def maximise(
     if given is None and model.membership.classes * model.membership.cluster_classes == 1:
         given = Starter(model, rng).fresh(1)
     if given is not None and len(given) == 1:
-        return _best_of(model, given, Search())
+        return _best_of(model, given, None)
     if given is not None:
         found = race(model, given, len(given))
-        return _best_of(model, found.maxima, Search.of(found))
+        return _best_of(model, found.maxima, found)
     small = sum(shard.size for shard in model.shards) <= PILOT
     pilot = model if small else replace(model, people=model.people.thinned(PILOT * 2 // 3, rng)).at_level(0)
     found = _explore(pilot, rng, starts or default_starts(model), final=True, rounds=0 if starts else MORE_ROUNDS)
     maxima = found.maxima if small or len(found.maxima) < 2 else race(model, found.maxima[:6], 2).maxima
-    return _best_of(model, maxima, Search.of(found))
+    return _best_of(model, maxima, found)
 
 
-def _best_of(model: Mixture, maxima: Floats, search: Search) -> tuple[Mixture, Optimum, Search]:
-    """The first of the maxima that does not collapse when it is finished."""
+def _best_of(model: Mixture, maxima: Floats, found: Race | None) -> tuple[Mixture, Optimum, Search]:
+    """The first of the maxima that does not collapse when it is finished. ``found`` is the race that gave them."""
+    search = Search() if found is None else Search.of(found)
     for position, theta in enumerate(maxima[:MOST_COLLAPSES]):
         try:
             fine, optimum, error = finish(model, theta)
@@ -87,7 +88,10 @@ def _best_of(model: Mixture, maxima: Floats, search: Search) -> tuple[Mixture, O
             with suppress(CollapseError):
                 if again.best > optimum.value + again.same:
                     other = finish(model, again.theta[0])
-                    fine, optimum, error = other if other[1].value > optimum.value else (fine, optimum, error)
+                    if other[1].value > optimum.value:
+                        theta, (fine, optimum, error) = again.theta[0], other
+        if found and (theta != maxima[0]).any():
+            search = replace(search, recurrences=found.recurrences_near(theta))
         return fine, optimum, replace(search, integration_error=error)
     raise CollapseError
 
@@ -129,15 +133,15 @@ def _explore(model: Mixture, rng: np.random.Generator, n: int, final: bool, roun
         found += race(model, np.vstack([near, starter.fresh(n - len(near))]), finishers, tolerance, steps=20)
         if found.best < best + found.same and not Search.of(found).doubtful:
             break
-    return found
+    return _set_beside(found, model, below, simpler) if rounds and simpler and below and found else found
 
 
 def _set_beside(found: Race, model: Mixture, below: Race, simpler: Mixture) -> Race:
     """Judge whether the added class is spare, and see to it that the likelihood does not fall."""
+    same = duplicated(model, simpler, below.theta[0])[None]
+    value = model.evaluate(same).value if model.prior else below.values[:1]  # the prior changes with the classes
     added = model.free(found.theta[0]).sum() - simpler.free(below.theta[0]).sum()
-    spare = found.best - below.best < 2 + 1.5 * added and not model.membership.effects
+    spare = found.best - value[0] < 2 + 1.5 * added and not model.membership.effects
     inherited = below.spare and model.membership.classes == simpler.membership.classes
     found = replace(found, spare=bool(spare or inherited))
-    if found.best >= below.best:
-        return found
-    return found + Race(duplicated(model, simpler, below.theta[0])[None], below.values[:1], found.same, 0, 0)
+    return found + Race(same, value, found.same, 0, 0) if found.best < value[0] else found

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.lanes import from_lanes, in_lanes
-from nestwise.engine.measurement import Blocks
+from nestwise.engine.layout import Blocks
 from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.people import Shard
 

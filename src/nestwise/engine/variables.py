@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.engine.measurement import Layout
-from nestwise.engine.people import distinct
+from nestwise.engine.codes import distinct
+from nestwise.engine.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """A number type for kernels that holds several floats, its lanes, and computes on all of them at once.
 
 The problems here come as many small ones of one kind: starts, clusters, chains. Code that is written for one of them
-runs on a vector of them at nearly the same cost. Arithmetic, comparisons, ``abs``, ``min``, ``max`` and ``math``'s
-``sqrt``, ``exp`` and ``log`` work as on floats, and a float stands for itself in every lane. ``where`` replaces ``if``.
+runs on a vector of them at nearly the same cost. There are arithmetic, ``<``, ``>``, ``!=``, ``abs``, ``min``, ``max``
+and ``math``'s ``sqrt``, ``exp`` and ``log``, and a float stands for itself in every lane. ``where`` replaces ``if``.
+Unlike those of floats, ``exp`` is clamped to the finite positive numbers, and ``log(0)`` is NaN.
 """
 
 import math

@@ -4,12 +4,12 @@ W holds the columns of Z, and whatever the clusters' columns U add to their span
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.effects import Absorbed
+from nestwise.engine.lazy import lazy
 from nestwise.engine.stacks import inner
 
 STRIP = 32  # persons in a vector: several of the processor's, which spreads the cost of the short loops
@@ -50,7 +50,7 @@ class Waves:
     def size(self) -> int:
         return self.group.shape[1]
 
-    @cached_property
+    @lazy
     def strips(self) -> tuple[Floats, Floats, Floats]:
         """The persons in lanes: [W, X, y] (strips, rows, columns), which group each row is in, and the counts."""
         rows = np.concatenate([self.random[0], self.fixed.swapaxes(0, 1)], axis=1)

@@ -9,7 +9,7 @@ from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.engine.compiled import in_parallel
 
-WARM_UP, FIRST_DRAWS, MOST_DRAWS = 200, 1000, 48_000  # per chain
+WARM_UP, FIRST_DRAWS, MOST_DRAWS = 200, 1000, 64_000  # per chain
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
 WORK_AT_ONCE = 10**8  # so that an interrupt is noticed
 ABREAST = 4  # chains that run in the lanes of one vector

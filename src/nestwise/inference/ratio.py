@@ -11,6 +11,7 @@ from nestwise.engine.compiled import computing
 from nestwise.inference.covariance import Estimate, design_deviations, influence
 from nestwise.inference.parameters import Label, Range
 from nestwise.inference.seam import Model
+from nestwise.vocabulary import ON_OUTCOME
 
 
 def _key(label: Label, model: Model) -> tuple[Any, ...]:
@@ -44,7 +45,7 @@ def nested(small: Estimate[Model], large: Estimate[Model]) -> bool:
         return not lacking
     a, b = a[:, order_a], b[:, order_b]  # the span decides, so that x is nested in poly(x, 2)
     spanned = np.allclose(((a @ b.T / b.shape[1]) ** 2).sum(axis=1), 1, atol=1e-8, rtol=0)
-    return spanned and all(key[0] in ("fixed", "within", "between", "contextual") for key in lacking)
+    return spanned and all(key[0] in ON_OUTCOME for key in lacking)
 
 
 def likelihood_ratio(small: Estimate[Model], large: Estimate[Model]) -> dict[str, Any]:

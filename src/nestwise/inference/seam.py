@@ -37,6 +37,11 @@ class Effects(NamedTuple):
     remark: str = ""
 
 
+def require_no_class(latent_class: Any) -> None:
+    if latent_class is not None:
+        raise InputError("latent_class applies only to the clusters' effects in a growth mixture. Leave it out.")
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A prepared problem: parsed, checked and in arrays."""
@@ -96,7 +101,7 @@ class Model:
 
     def loglik(self, optimum: Optimum) -> float:
         """With all constants, in the user's units, under the weights as scaled."""
-        return optimum.value
+        raise NotImplementedError
 
     def loglik_at(self, theta: Floats) -> float:
         """The same at any point. Only models with a sampler need it."""

@@ -11,8 +11,9 @@ from nestwise.arrays import Floats
 from nestwise.data.expressions import short_name
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Quantities
+from nestwise.vocabulary import COEFFICIENTS
 
-COEFFICIENTS = ("fixed", "within", "between", "membership", "cluster_membership")
+TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
 
 
 def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> dict[str, float]:
@@ -24,7 +25,8 @@ def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> 
     scale = np.linalg.norm(root, axis=1) + 1e-300
     axes, sizes, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
     kept = sizes > 1e-6
-    chi2 = float((((values / scale) @ axes[:, kept] / sizes[kept]) ** 2).sum())
+    with np.errstate(over="ignore"):  # an error of zero makes the statistic infinite
+        chi2 = float((((values / scale) @ axes[:, kept] / sizes[kept]) ** 2).sum())
     q = int(kept.sum())
     left = df - (q - 1) if design else df
     if left <= 0 or not q:
@@ -38,7 +40,7 @@ def wald_test(found: Quantities, terms: Sequence[str], block: str | None, design
     """A term stands for all its columns, in every class: ``region`` for ``region[T.b]`` and the rest."""
     if not terms:
         raise InputError("Name the terms to test, as in fit.wald('x', 'z').")
-    blocks = COEFFICIENTS if block is None else (block,)
+    blocks = TESTED if block is None else (block,)
     tested = [label.term or "" if label.block in blocks else None for label in found.labels]
     names = [{_factors(term), _factors(whole_term(term))} if term else set() for term in tested]
     for term in terms:

@@ -212,6 +212,10 @@ class BayesFit(Result, Generic[M]):
                 )
         return notes
 
+    @property
+    def _objective(self) -> str:
+        return "log-likelihood at the posterior median"
+
     def _facts(self) -> list[tuple[str, str]]:
         adaptive = "half-t(3) on each SD, scaled by the variable's SD"
         variances = adaptive if self.variance_prior.adaptive else f"{self.prior} on each variance"

@@ -14,9 +14,10 @@ from nestwise.data.formula import Term, parse_terms, variables
 from nestwise.data.frame import Columns
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Tiers, Weighting
-from nestwise.engine.measurement import Blocks
+from nestwise.engine.codes import distinct
+from nestwise.engine.layout import Blocks
 from nestwise.engine.membership import Membership
-from nestwise.engine.people import Observations, People, distinct
+from nestwise.engine.people import Observations, People
 from nestwise.engine.quadrature import grid
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters, Range
@@ -60,13 +61,14 @@ class ClassOptions:
         needs = {
             "membership": ("class", self.classes),
             "random_membership": ("class", self.classes),
+            "membership_slopes": ("cluster class", self.cluster_classes),
             "cluster_membership": ("cluster class", self.cluster_classes),
             "cluster_mixture": ("cluster class", self.cluster_classes),
         }
         return tuple(
             f"{name} has no effect with one {noun}."
             for name, (noun, number) in needs.items()
-            if number == 1 and getattr(self, name)
+            if number == 1 and getattr(self, name) not in (None, "", "shared")
         )
 
     @cached_property
@@ -124,6 +126,8 @@ class Classes:
         membership = Membership(k, m, len(x) - 1, len(w) - 1, options.membership_slopes == "free", effects)
         labels = Labels(tuple(range(k))), Labels(tuple(range(m)))
         classes = cls(membership, own, theirs, clusters.name if clusters else None, *labels, options.idle)
+        if clusters and classes.two_level and not options.cluster_mixture:
+            clusters.require_two_levels(sample.n_persons, "person")
         return classes, _people(weighting, observations, x, w)
 
     def people(self, weighting: Weighting, observations: Observations) -> People:

@@ -164,15 +164,13 @@ def contextual(
     def prepare(frame: pd.DataFrame) -> LatentModel | ObservedModel:
         columns = needed(parsed, frame)
         sample = Sample.select(frame, [] if fiml else columns, [group], survey, any_of=columns if fiml else ())
-        level = sample.levels[0]
-        if not 1 < len(level) < len(sample.rows):
-            raise InputError(f"There must be at least two values of {level.name!r}, and some with more than one row.")
+        sample.levels[0].require_two_levels(len(sample.rows), "row")
         for name in names:
             _require_variation_within(sample, name)
         if latent or fiml:
             one_unit = bayes and prior != "half_t"
             return LatentModel(Weighting.of(sample), Joint.prepare(parsed, sample, names, one_unit))
-        return ObservedModel.prepare(parsed, sample, names, center == "grand")
+        return ObservedModel.prepare(parsed, Weighting.of(sample), names, center == "grand")
 
     return (ContextualPosterior if bayes else ContextualFit).of(call, data, prepare)
 

@@ -17,7 +17,7 @@ from nestwise.engine.responses import Outcomes, Responses
 from nestwise.engine.search import maximise
 from nestwise.errors import count
 from nestwise.inference.parameters import Parameters, Range
-from nestwise.inference.seam import Effects
+from nestwise.inference.seam import Effects, require_no_class
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.linear import Linear
 
@@ -97,6 +97,7 @@ class GeneralisedModel(IntegratedModel):
         return self.linear.random[self.sample.level(group)].names
 
     def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
+        require_no_class(latent_class)
         part = self.linear.random[self.sample.level(group)]
         row = part.transform[part.position(term)] @ self._split(theta)[1]
         remark = f"They are on the scale of log {'odds' if self.binomial else 'rates'}."
@@ -190,11 +191,6 @@ class GeneralisedModel(IntegratedModel):
     def notes(self, optimum: Optimum) -> list[str]:
         level, seen = self.sample.levels[0], self.seen
         notes = super().notes(optimum) + self.linear.random[0].singular_note(self._split(optimum.theta[None])[1])
-        if not self.binary and (test := self.dispersion(optimum))["p_value"] < 0.01 and test["ratio"] > 1.2:
-            note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
-            if not self.sample.survey:
-                note += " Model-based errors are then too small; use se='robust'."
-            notes.append(note)
         if self.categories is not None and list(self.categories) == [1, 2]:
             name = self.linear.formula.outcome.text
             notes.append(

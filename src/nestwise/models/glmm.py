@@ -1,6 +1,7 @@
 """Two-level logistic and Poisson models."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -25,12 +26,14 @@ from nestwise.errors import InputError, some
 from nestwise.models.classes import person_weights
 from nestwise.models.fit import Fit
 from nestwise.models.generalised import GeneralisedModel
+from nestwise.models.levels import WithLevels
 from nestwise.models.linear import Linear, needed, outcome_of
-from nestwise.models.lmm import WithLevels
 from nestwise.models.result import Call
 from nestwise.options import checked
 from nestwise.report.summary import Table
 
+MOST_EVENTS, MOST_TRIALS = 10**8, 2 * 10**9  # in one cluster
+WIDEST_OFFSET = 30
 CODINGS = ([0, 1], [1, 2], [-1, 1])  # the pairs of numbers that pass for a binary outcome
 EVENTS = {"yes", "y", "true", "pass", "passed", "success", "present", "positive", "correct"}
 
@@ -53,6 +56,14 @@ class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
         with computing():
             tests = pd.DataFrame([estimate.model.dispersion(estimate.optimum) for estimate in self.estimates])
         return Table.of(tests, "Overdispersion")
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
+            return super().notes
+        note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
+        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='robust'."
+        return (*super().notes, note + remedy)
 
     def _ratios(self) -> dict[str, str]:
         return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}
@@ -105,7 +116,8 @@ def glmm(
         y, n, categories = _response(outcome_of(parsed, frame), sample.columns, binomial, trials)
         linear = Linear.prepare(parsed, sample, y=y)
         linear.require_units(singletons=binomial and n.max() == 1)
-        offsets = sample.columns.numbers(offset) if offset else np.zeros_like(y)
+        offsets = _offsets(offset, sample.columns) if offset else np.zeros_like(y)
+        _require_moderate(weighting, y, n)
         seen = Outcomes(linear.x, linear.z(0), offsets, y, n, _log_constant(y, n, binomial))
         mixture = _one_class_mixture(linear, weighting, seen, binomial)
         return GeneralisedModel(weighting, mixture, linear, binomial, categories, trials, offset)
@@ -128,6 +140,27 @@ def _response(
             f"The outcome {outcome.text!r} is constant in the rows used: there are no events, or only events."
         )
     return y, n, categories
+
+
+def _offsets(name: str, columns: Columns) -> Floats:
+    values = columns.numbers(name)
+    if np.ptp(values) > WIDEST_OFFSET:
+        raise InputError(
+            f"The offset {name!r} runs from {values.min():g} to {values.max():g}, which is far too wide for a "
+            "logarithm. An offset is added to the log rate or the logit: give the log of the exposure."
+        )
+    return values
+
+
+def _require_moderate(weighting: Weighting, y: Floats, n: Floats) -> None:
+    """In a cluster with more, rounding would swamp what the data say about the variation between clusters."""
+    level = weighting.sample.levels[0]
+    for noun, values, most in (("events", y, MOST_EVENTS), ("trials", n, MOST_TRIALS)):
+        if (largest := np.add.reduceat(values * weighting.tiers[0][0], level.offsets[:-1]).max()) > most:
+            raise InputError(
+                f"One {level.name} has {largest:,.0f} {noun}, and the limit is {most:,}. With so many, each row's "
+                "log rate or logit is known almost exactly: compute it, and model it with lmm."
+            )
 
 
 def _log_constant(y: Floats, n: Floats, binomial: bool) -> Floats:

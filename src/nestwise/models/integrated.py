@@ -41,10 +41,12 @@ class IntegratedModel(Model):
 
     def require_few_effects(self) -> None:
         if self.mixture.effects > MOST_DIMENSIONS:
+            remedy = "in a mixture, also 'scaled' for 'separate', 'factor' for 'full', or cluster classes"
+            if self.mixture.measurement.gaussian:
+                remedy = "or, as there is one class, use lmm"
             raise InputError(
-                f"The model needs integration over {self.mixture.effects} cluster effects, and the limit is "
-                f"{MOST_DIMENSIONS}. Use fewer random terms at the cluster level; in a mixture, also 'scaled' for "
-                "'separate', 'factor' for 'full', or cluster classes."
+                f"The model has {self.mixture.effects} cluster effects, and the limit is {MOST_DIMENSIONS}. Use fewer "
+                f"random terms at the cluster level; {remedy}."
             )
 
     def scores(self, optimum: Optimum) -> Floats:
@@ -97,7 +99,7 @@ class IntegratedModel(Model):
         if self.mixture.ran_away(optimum.theta):
             notes.append(
                 f"Separation: nearly every {self.sample.levels[-1].name} is all of one kind, so the variance between "
-                "them runs to infinity, and so do the logits. They are left blank. Analyse the clusters as the units, "
-                "or use cluster classes."
+                "them runs to infinity, and so do the logits. They are left blank. Analyse the clusters as the units"
+                + (", or use cluster classes." if self.mixture.membership.classes > 1 else ".")
             )
         return notes

@@ -17,7 +17,7 @@ from nestwise.engine.variables import Variables
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.priors import VariancePrior
-from nestwise.inference.seam import Effects, Model
+from nestwise.inference.seam import Effects, Model, require_no_class
 from nestwise.models import latent_rows
 from nestwise.models.context import Slope, Structure, explained, level_covariances, role_of
 from nestwise.models.joint import Joint
@@ -189,8 +189,7 @@ class LatentModel(Model):
 
     def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
         """What is left of a cluster's outcome, given its latent means and other predictors."""
-        if latent_class is not None:
-            return super().effects(theta, term, group, latent_class)
+        require_no_class(latent_class)
         if term != "Intercept":
             raise unknown("random term", term, ["Intercept"])
         if self.unidentified:

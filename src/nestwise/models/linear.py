@@ -117,8 +117,7 @@ class Linear:
     def require_units(self, singletons: bool) -> None:
         """Refuse a level with one unit and, if ``singletons`` are a problem, one with a row in each."""
         for level in (part.level for part in self.random if part.names):
-            if len(level) < 2:
-                raise InputError(f"All rows used have the same {level.name!r}. A random term needs at least two units.")
+            level.require_several()
             if singletons and len(level) == len(self.sample.rows):
                 raise InputError(
                     f"Every {level.name!r} has one row, so its variance cannot be told from the residual. Remove its "

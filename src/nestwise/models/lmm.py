@@ -12,30 +12,12 @@ from nestwise.data.weights import Weighting
 from nestwise.errors import InputError
 from nestwise.models.bayes import BayesFit, require_bayes
 from nestwise.models.fit import Fit
+from nestwise.models.levels import WithLevels
 from nestwise.models.linear import Linear, needed
 from nestwise.models.mixed import MixedModel
 from nestwise.models.pairwise import PairwiseModel
-from nestwise.models.result import Call, Result
+from nestwise.models.result import Call
 from nestwise.options import checked
-from nestwise.report.summary import Table, number
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class WithLevels(Result):
-    """A result whose variance divides among its levels."""
-
-    def icc(self, level: float = 0.95) -> Table:
-        """Each level's share of the variance that the fixed effects leave. With slopes, averaged over rows."""
-        if not self.sample.levels:
-            raise InputError("The model has no random terms, so it has no intraclass correlation.")
-        found = self.tidy_of(lambda model, theta: model.shares(theta), level).set_index("group")
-        return Table.of(found[["estimate", "se", "lower", "upper"]], "Intraclass correlations")
-
-    def _remarks(self) -> dict[str, str]:
-        if not self.sample.levels:
-            return {}
-        icc = ", ".join(f"{name} {number(share)}" for name, share in self.icc()["estimate"].items())
-        return {"variance": f"Share of the unexplained variance (ICC): {icc}."}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

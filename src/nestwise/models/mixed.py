@@ -19,7 +19,7 @@ from nestwise.engine.profiled import Profiled
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters, Range
 from nestwise.inference.priors import VariancePrior
-from nestwise.inference.seam import Effects, Kind, Model
+from nestwise.inference.seam import Effects, Kind, Model, require_no_class
 from nestwise.models.linear import Linear
 from nestwise.models.posterior import Problem
 
@@ -169,8 +169,9 @@ class MixedModel(Model):
         return self.linear.random[self.sample.level(group)].names if self.linear.random else ()
 
     def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
-        if not self.linear.random or latent_class is not None:
+        if not self.linear.random:
             return super().effects(theta, term, group, latent_class)
+        require_no_class(latent_class)
         level = self.sample.level(group)
         part = self.linear.random[level]
         row = self.linear.unit * part.transform[part.position(term)]

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from nestwise.arrays import Floats
 from nestwise.engine import refit
-from nestwise.engine.measurement import Blocks
+from nestwise.engine.layout import Blocks
 from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import Optimum
 from nestwise.engine.search import maximise

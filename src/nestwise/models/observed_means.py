@@ -11,7 +11,6 @@ from nestwise.arrays import Floats
 from nestwise.data.expressions import Expression
 from nestwise.data.formula import Formula, RandomTerm
 from nestwise.data.frame import Columns, complete_rows
-from nestwise.data.sample import Sample
 from nestwise.data.weights import Weighting
 from nestwise.engine.optimum import Optimum
 from nestwise.inference.parameters import Parameters
@@ -40,16 +39,23 @@ class ObservedModel(MixedModel):
     grand: bool = field(kw_only=True)  # whether persons' values are centred at the grand mean, or their cluster's
 
     @classmethod
-    def prepare(cls, formula: Formula, sample: Sample, context: tuple[str, ...], grand: bool) -> "ObservedModel":
+    def prepare(cls, formula: Formula, weighting: Weighting, context: tuple[str, ...], grand: bool) -> "ObservedModel":
+        sample = weighting.sample
         level, columns = sample.levels[0], sample.columns
         values = np.array([columns.numbers(name) for name in context]).reshape(len(context), len(columns))
-        means = columns.scatter(np.repeat(cluster_means(values, Weighting.of(sample)), level.sizes, axis=1))
+        means = columns.scatter(np.repeat(cluster_means(values, weighting), level.sizes, axis=1))
         frame = sample.frame.assign(**dict(zip(map(mean_of, context), means, strict=True)))
         sample = replace(sample, columns=Columns(frame, sample.rows))
         fixed = (*formula.fixed, *((Expression.column(mean_of(name)),) for name in context))
         linear = Linear.prepare(replace(formula, fixed=fixed, random=(RandomTerm(((),), level.group, True),)), sample)
         linear.require_variation()
-        return cls(Weighting.of(sample), linear, context=context, grand=grand)
+        return cls(replace(weighting, sample=sample), linear, context=context, grand=grand)
+
+    def with_own_means(self) -> "ObservedModel":
+        """``reweighted`` keeps the design. This takes the means anew, under the present weights."""
+        formula = self.linear.formula
+        own = replace(formula, fixed=formula.fixed[: len(formula.fixed) - len(self.context)])
+        return self.prepare(own, self.weighting, self.context, self.grand)
 
     @property
     def title(self) -> str:
@@ -112,6 +118,9 @@ class ObservedModel(MixedModel):
             rows = complete_rows(data, [*predictors, *self.sample.levels[0].group])
             data = rows.frame.assign(**{mean_of(name): rows.scatter(self._means(name, rows)) for name in self.context})
         return super().predict(theta, data, effects=effects)
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        return super().simulate(theta, rng).drop(columns=list(map(mean_of, self.context)))
 
     def _means(self, name: str, rows: Columns) -> Floats:
         """For each new row, its cluster's mean of one predictor."""

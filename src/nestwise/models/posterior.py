@@ -10,8 +10,7 @@ from nestwise.errors import InputError, unknown
 from nestwise.inference import chains, table
 from nestwise.inference.parameters import Label, Parameters, Range
 from nestwise.inference.priors import VariancePrior
-
-COEFFICIENTS = ("fixed", "within", "between", "contextual")
+from nestwise.vocabulary import ON_OUTCOME
 
 Normals = dict[str, tuple[float, float]]  # the mean and SD of each named coefficient's prior
 
@@ -65,9 +64,9 @@ def coefficient_prior(model: Any, problem: Problem, given: Normals) -> tuple[Flo
     points = np.tile(sampler.start(np.random.default_rng(0)), (p + 1, 1))
     points[:, :p] = np.eye(p + 1, p, -1)
     found = model.parameters(problem.coordinates(sampler, points))
-    normals = _named_in_full(given, [label for label in found.labels if label.block in COEFFICIENTS], problem.defaults)
+    normals = _named_in_full(given, [label for label in found.labels if label.block in ON_OUTCOME], problem.defaults)
     for label, values in zip(found.labels, found.columns, strict=True):
-        if label.block in COEFFICIENTS and parameter_name(label) in normals:
+        if label.block in ON_OUTCOME and parameter_name(label) in normals:
             if label.term in problem.entangled:
                 raise InputError(
                     f"With latent means, {label.term!r} can take a prior only if every person-level predictor is in "

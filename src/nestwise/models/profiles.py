@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.data.frame import column_names
 from nestwise.data.items import Coding
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Weighting
 from nestwise.engine.answers import Answers
+from nestwise.engine.finish import accurate_at
 from nestwise.engine.items import Items
-from nestwise.engine.measurement import Blocks, variances
+from nestwise.engine.layout import Blocks
+from nestwise.engine.measurement import variances
 from nestwise.engine.optimum import Optimum
 from nestwise.errors import unknown
 from nestwise.inference.parameters import Parameters, Range
@@ -90,16 +93,17 @@ class ProfileModel(MixtureModel):
                 add("item_variance", spreads[:, k, c], term=term)
 
     def predict(self, theta: Floats, data: Any) -> pd.DataFrame:
-        """Class probabilities. A cluster in new data is judged from its members there."""
+        """Class probabilities. A cluster in new data is judged from its members there, without weights."""
         sample, classes, posterior = self.sample, self.classes, self.posterior
         if data is not None:
-            groups = [level.group for level in sample.levels] if classes.two_level else []
+            columns = set(column_names(data))
+            groups = [level.group for level in sample.levels if classes.two_level and set(level.group) <= columns]
             items = [*self.coding.categories, *self.coding.continuous]
             sample = Sample.select(data, classes.variables, groups, any_of=items)
             weighting = Weighting.of(sample)
             answers = Answers(*self.coding.answers(sample.columns), self.coding.sizes)
             mixture = replace(self.mixture, people=classes.people(weighting, answers))
-            posterior = mixture.at_level(4 if mixture.effects < 3 else 2).posterior(theta)
+            posterior = accurate_at(mixture, theta)[0].finer().posterior(theta)
         assert posterior is not None
         values = sample.columns.scatter(posterior.classes[list(classes.labels.order)])
         return pd.DataFrame(values.T, sample.frame.index, classes.labels.names)
@@ -139,4 +143,6 @@ class ProfileModel(MixtureModel):
                 f"The model is not identified: it has {self.n_params(optimum)} parameters, but the items' response "
                 f"patterns have only {prod(sizes) - 1} free frequencies. Use fewer classes or more items."
             )
+        if self.items.free_variance and not self.coding.continuous:
+            notes.append("class_variance has no effect without continuous items.")
         return notes + self.coding.notes()

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nestwise.arrays import Floats, Ints
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.frame import Columns
 from nestwise.engine.curves import Reach
 from nestwise.engine.effects import Factor
-from nestwise.engine.measurement import Blocks
+from nestwise.engine.layout import Blocks
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters
 from nestwise.models.labels import Labels
@@ -73,9 +73,18 @@ class ClusterEffects:
             if self.kinds[t] in ("shared", "separate"):
                 continue
             for name, k in labels.items():
-                absent = reach.scaled[effect] and not reach.root(blocks)[0, effect].any()  # no variance, so no loadings
-                relative = loadings[:, k, effect] / largest[:, effect] * (np.nan if absent else 1)
+                relative = loadings[:, k, effect] / largest[:, effect] * (np.nan if self._absent(blocks)[effect] else 1)
                 found.add("loading", relative, group=level.name, latent_class=name, term=names[t])
+
+    def _absent(self, blocks: Blocks) -> Bools:
+        """The effects that have no variance, and so no loadings."""
+        return self.reach.scaled & ~self.reach.root(blocks)[0].any(axis=1)
+
+    def notes_on_loadings(self, blocks: Blocks) -> list[str]:
+        return [
+            f"The {self.part.names[t]} effect of {self.part.level.name} has no variance, so its loadings are blank."
+            for t in self.term[self._absent(blocks)]
+        ]
 
     def notes_on_origins(self, columns: Columns) -> list[str]:
         """A slope's effect pivots where its variable is 0. That matters unless the intercept's reaches alike."""

@@ -154,7 +154,7 @@ class Result(Printable):
     @property
     def _objective(self) -> str:
         """What ``loglik`` is."""
-        return "log-likelihood at the posterior median"
+        raise NotImplementedError
 
     def _facts(self) -> list[tuple[str, str]]:
         return []

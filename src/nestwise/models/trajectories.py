@@ -9,12 +9,13 @@ import pandas as pd
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.frame import Columns
 from nestwise.engine.curves import Curves
-from nestwise.engine.measurement import Blocks, fold, variances
+from nestwise.engine.layout import Blocks
+from nestwise.engine.measurement import fold, variances
 from nestwise.engine.optimum import Optimum
 from nestwise.engine.passes import Pass
 from nestwise.errors import InputError, unknown
 from nestwise.inference.parameters import Parameters, Range
-from nestwise.inference.seam import Effects
+from nestwise.inference.seam import Effects, require_no_class
 from nestwise.models.linear import Linear
 from nestwise.models.mixture import MixtureModel
 from nestwise.models.reach import ClusterEffects
@@ -134,6 +135,7 @@ class GrowthModel(MixtureModel):
         labels = self.classes.labels
         shifted = self._shifted_terms
         if self.sample.level(group) == 0:
+            require_no_class(latent_class)
             return self._own_effects(theta, term)
         if not (part.names or shifted):
             raise InputError(
@@ -244,4 +246,4 @@ class GrowthModel(MixtureModel):
         notes = super().notes(optimum) + self.linear.random[0].singular_note(self.curves.person_roots(blocks))
         if len(effects.term) == len(effects.kinds):
             notes += effects.part.singular_note(effects.reach.factor.root(blocks["cluster_root"]))
-        return notes + effects.notes_on_origins(self.sample.columns)
+        return notes + effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from nestwise.report.estimates import Wording
+from nestwise.vocabulary import KEY
 
-KEYS = ["block", "group", "latent_class", "cluster_class", "term"]
+KEYS = list(KEY)  # as pandas selects columns
 NOUNS = {
     "within": "Within",
     "between": "Between",

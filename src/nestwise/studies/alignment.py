@@ -10,8 +10,9 @@ import pandas as pd
 
 from nestwise.arrays import Floats
 from nestwise.errors import InputError
-from nestwise.studies.records import KEY, Key, Rows
+from nestwise.studies.records import Key, Rows
 from nestwise.studies.rows import wald
+from nestwise.vocabulary import KEY
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from nestwise.studies.planning.plan import Plan, Population, analysis_of
 from nestwise.studies.planning.resampling import Resampler
 from nestwise.studies.planning.result import Power
 from nestwise.studies.planning.values import Values
-from nestwise.studies.records import COEFFICIENTS, Key, Parameter, Truth, key
+from nestwise.studies.records import Key, Parameter, Truth, key
 from nestwise.studies.study import Study
+from nestwise.vocabulary import COEFFICIENTS
 
 
 @checked

@@ -10,11 +10,7 @@ USABLE = ("ok", "boundary")
 FAILED = ("error", "timeout", "died")
 STATUSES = (*USABLE, "not_converged", *FAILED)
 
-# The columns of ``tidy()`` that name a parameter, and those that estimate it.
-KEY = ("block", "group", "latent_class", "cluster_class", "term")
-ROW = ("estimate", "se", "lower", "upper", "p_value")
-# In these blocks an interval that excludes zero is a test; a variance's interval always excludes it.
-COEFFICIENTS = ("fixed", "within", "between", "contextual", "membership", "cluster_membership")
+ROW = ("estimate", "se", "lower", "upper", "p_value")  # the columns of ``tidy()`` that estimate a parameter
 Key: TypeAlias = tuple[str, str | None, int | None, int | None, str | None]
 Rows: TypeAlias = dict[Key, tuple[float, ...]]
 Scores: TypeAlias = dict[tuple[str, str], float]  # by measure and group; the group of everything is ""

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nestwise.errors import InputError, count, unknown
+from nestwise.report.selection import rows_where
 from nestwise.report.summary import Printable, Section, Summary, Table
 from nestwise.studies import store
 from nestwise.studies.anova import anova
 from nestwise.studies.conditions import Grid, shown
 from nestwise.studies.measures import MEASURES
-from nestwise.studies.records import FAILED, KEY, ROW, STATUSES, USABLE
+from nestwise.studies.records import FAILED, ROW, STATUSES, USABLE
 from nestwise.studies.summaries import Cell
+from nestwise.vocabulary import KEY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,11 +106,7 @@ class Results(Printable):
             if measure not in set(table.measure):
                 raise unknown("measure", measure, [*MEASURES, *table.measure.unique()])
             table = table[table.measure == measure].rename(columns={"value": measure})
-        for name, value in where.items():
-            if name not in table:
-                raise unknown("column", name, table.columns)
-            wanted = value if isinstance(value, list) else [value]
-            table = table[table[name].isna() if value is None else table[name].isin(wanted)]
+        table = rows_where(table, where)
         factors = [*self._grid.factors, "method"]
         if table.empty or table.duplicated(factors).any():
             raise InputError(

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from nestwise.errors import InputError
-from nestwise.studies.records import KEY, ROW, Rows, key
+from nestwise.studies.records import ROW, Rows, key
+from nestwise.vocabulary import KEY
 
 Z_95 = 1.959963984540054
 

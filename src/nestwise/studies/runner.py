@@ -1,6 +1,5 @@
 """The loop that hands out batches and stores what comes back."""
 
-import os
 import sys
 import uuid
 from collections import Counter
@@ -13,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from nestwise.errors import InputError, count
+from nestwise.progress import wanted
 from nestwise.studies.design import Design
 from nestwise.studies.executors import Pool, dask_pool, local_pool
 from nestwise.studies.records import FAILED, Outcome, Task
@@ -110,7 +110,7 @@ def _progress() -> Progress:
         refresh_per_second=2,
         speed_estimate_period=600,
         transient=True,
-        disable=os.environ.get("NESTWISE_PROGRESS") == "0" or not (sys.stderr.isatty() or _in_notebook()),
+        disable=not (wanted() and (sys.stderr.isatty() or _in_notebook())),
     )
 
 

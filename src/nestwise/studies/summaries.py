@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from nestwise.studies.measures import effect_measures, mean, parameter_measures
-from nestwise.studies.records import COEFFICIENTS, FAILED, KEY, STATUSES
+from nestwise.studies.records import FAILED, STATUSES
 from nestwise.studies.store import parameters
+from nestwise.vocabulary import COEFFICIENTS, KEY
 
 
 class Cell:

@@ -15,18 +15,10 @@ from typing import Any, NamedTuple
 
 from loky.backend.process import LokyProcess
 
+from nestwise.analysis.workers import ENVIRONMENT
 from nestwise.errors import InputError
 from nestwise.studies.records import Outcome, Task
 from nestwise.studies.worker import serve
-
-_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
-ENVIRONMENT = {
-    **{f"{pool}_NUM_THREADS": "1" for pool in _POOLS},
-    "VECLIB_MAXIMUM_THREADS": "1",
-    "NESTWISE_THREADS": "1",
-    "NESTWISE_PROGRESS": "0",
-    "PYTHONHASHSEED": "0",
-}
 
 
 class Job(NamedTuple):

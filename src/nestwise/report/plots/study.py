@@ -11,6 +11,7 @@ from nestwise.report.naming import KEYS, parameter_names
 from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 from nestwise.report.plots.intervals import whiskers
+from nestwise.report.selection import rows_where
 
 MOST_PANELS = 36
 TARGETS = {"bias": 0.0, "relative_bias": 0.0, "se_relative_bias": 0.0, "coverage": 0.95}
@@ -69,12 +70,7 @@ def performance(
 
 def _selected(table: pd.DataFrame, measure: str, where: Mapping[str, Any]) -> pd.DataFrame:
     """The chosen rows, each with a ``name``, and the measure as an estimate with an interval."""
-    for name, value in where.items():
-        if name not in table:
-            raise unknown("column", name, table.columns)
-        table = table[
-            table[name].isna() if value is None else table[name].isin(value if isinstance(value, list) else [value])
-        ]
+    table = rows_where(table, where)
     if f"{measure}_mcse" in table:
         value, error, names = table[measure], table[f"{measure}_mcse"], parameter_names(table[KEYS], Wording())
     else:

@@ -1,6 +1,5 @@
 """The result of a power analysis."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,9 +10,10 @@ import pandas as pd
 from nestwise.errors import InputError, count
 from nestwise.report.summary import Printable, Section, Summary
 from nestwise.studies.measures import mean, rejections
-from nestwise.studies.records import COEFFICIENTS, FAILED, KEY, ROW, USABLE, Key
+from nestwise.studies.records import FAILED, ROW, USABLE, Key
 from nestwise.studies.results import Results
 from nestwise.studies.rows import Z_95, read_rows
+from nestwise.vocabulary import COEFFICIENTS, KEY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,25 +62,9 @@ class Power(Printable):
 
     def plot(self) -> "Figure":
         """Power against the number of clusters, with Monte Carlo intervals: a panel per parameter."""
-        from matplotlib.figure import Figure
+        from nestwise.report.plots.power import power
 
-        varying = [name for name in self._factors if self.table[name].nunique() > 1] or self._factors
-        panels = list(self.table.groupby(list(KEY), dropna=False, sort=False))
-        width = min(len(panels), 3)
-        height = math.ceil(len(panels) / width)
-        figure = Figure(figsize=(4.5 * width, 3.5 * height), layout="constrained")
-        for position, (name, rows) in enumerate(panels, 1):
-            axes = figure.add_subplot(height, width, position)
-            for size, line in rows.groupby("size") if len(varying) > 1 else [(None, rows)]:
-                line = line.sort_values(varying[0])
-                axes.plot(line[varying[0]], line["power"], marker="o", label=size)
-                axes.fill_between(line[varying[0]], line["lower"], line["upper"], alpha=0.2)
-            parts = zip(("", "", "class ", "cluster class ", ""), name, strict=True)
-            title = ", ".join(f"{word}{part}" for word, part in parts if pd.notna(part) and part != "fixed")
-            axes.set(xlabel=varying[0], ylabel="power (simulated)", ylim=(0, 1.02), title=title.replace("$", r"\$"))
-            if len(varying) > 1:
-                axes.legend(title="size")
-        return figure
+        return power(self.table, self._factors)
 
     def summary(self) -> Summary:
         shown = self.table.drop(columns=["replications", "boundary"]).dropna(axis=1, how="all")

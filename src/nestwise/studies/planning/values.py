@@ -11,7 +11,8 @@ import numpy as np
 from nestwise.arrays import Floats
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.parameters import Label
-from nestwise.studies.records import COEFFICIENTS, key
+from nestwise.studies.records import key
+from nestwise.vocabulary import COEFFICIENTS
 
 VARIANCES = ("variance", "residual")
 
