@@ -160,3 +160,25 @@ def test_weights_as_an_option_point_to_the_survey():
 def test_a_class_is_refused_where_there_are_none(model, outcome):
     with pytest.raises(nw.InputError, match="latent_class applies only"):
         nw.value_added(model(f"{outcome} ~ x + (1 | school)", DATA), latent_class=1)
+
+
+BUSY = """
+import signal, time
+from concurrent.futures import ThreadPoolExecutor
+import nestwise as nw
+from nestwise.cli import main
+
+def read(*arguments, **options):
+    ThreadPoolExecutor().submit(time.sleep, 600)
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+read.__wrapped__, read.__doc__, read.__annotations__ = nw.read, nw.read.__doc__, nw.read.__annotations__
+nw.read = read
+main()
+"""
+
+
+def test_an_interrupted_command_does_not_wait_for_its_threads():
+    done = subprocess.run([sys.executable, "-c", BUSY, "lmm", "y ~ x", "any.csv"], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"")

@@ -28,7 +28,13 @@ def run(tokens: Sequence[str]) -> int:
     """Carry out a command, and return its exit status: 2 for bad input."""
     from cyclopts import App, CycloptsError
 
-    app = App(name="nestwise", help="Multilevel models.", version=__version__, result_action="return_value")
+    app = App(
+        name="nestwise",
+        help="Multilevel models.",
+        version=__version__,
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
     chosen = tokens[0] if tokens and tokens[0] in COMMANDS else None
     if chosen is None:
         for name, summary in COMMANDS.items():
