@@ -12,9 +12,10 @@ import numpy as np
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.ascent import Ascent, Evaluation
 from nestwise.engine.latent_start import Moments
-from nestwise.engine.optimum import Optimum, climb_again, differences, verify
+from nestwise.engine.optimum import CollapseError, Optimum, climb_again, differences, verify
 from nestwise.engine.variables import Variables
 
+VANISHED = 1e-5  # of a variable's SD, left within clusters once the others are allowed for
 LOG_2PI = np.log(2 * np.pi)
 
 
@@ -113,8 +114,11 @@ class LatentMeans:
     def evaluate(self, theta: Floats) -> Evaluation:
         data, z, p = self.data, len(self.data.shared), len(self.data.x)
         within, between = roots = data.roots(theta)
-        precisions, log_determinants = self.precisions(within)
-        found = self.clusters(theta, precisions, between)
+        try:
+            precisions, log_determinants = self.precisions(within)
+            found = self.clusters(theta, precisions, between)
+        except np.linalg.LinAlgError:
+            raise CollapseError from None
         contrasts = self._contrasts(theta)[:, None]
         products = contrasts @ self.grams  # (batch, patterns, m, p + m) of the residuals with the columns
         squares = products @ contrasts.mT  # (batch, patterns, m, m) of the residuals with themselves
@@ -155,7 +159,10 @@ class LatentMeans:
 
     def maximise(self) -> Optimum:
         theta = Ascent(self.evaluate, self._moments.start()).run(2000, 1e-8).theta[0]
-        return verify(self.evaluate, theta, np.isfinite(self._curvature), self._squared)
+        optimum = verify(self.evaluate, theta, np.isfinite(self._curvature), self._squared)
+        if not optimum.converged and np.abs(self.data.roots(optimum.theta[None])[0][0].diagonal()).min() < VANISHED:
+            raise CollapseError
+        return optimum
 
     def cluster_values(self, theta: Floats) -> Floats:
         """Each cluster's weighted log-likelihood: (batch, clusters)."""
@@ -174,4 +181,7 @@ class LatentMeans:
         return differences(self.cluster_values, optimum.theta, optimum.free)[1].T
 
     def refit(self, optimum: Optimum) -> Floats:
-        return climb_again(self.evaluate, optimum, self._squared)
+        try:
+            return climb_again(self.evaluate, optimum, self._squared)
+        except CollapseError:
+            return np.full_like(optimum.theta, np.nan)

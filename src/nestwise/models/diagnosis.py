@@ -62,8 +62,10 @@ def of_classes(mixture: Mixture, classes: Classes, posterior: Posterior, theta: 
     by_class = np.abs(terms[:, :, None] - terms[:, None]).mean(axis=(0, 4)).sum(axis=2)
     cluster_sizes = posterior.cluster_classes @ (people.cluster_weights / people.cluster_weights.mean())
     sizes = posterior.classes @ people.overall_weights
+    spread = points.blocks.get("spread", np.empty((1, 1, 0)))
+    few = 10 + 2 * spread.shape[2] * (spread.shape[1] > 1)  # with variances of its own, a class fits a few more closely
     return [
-        *_of_level("Class", "person", classes.labels, sizes, by_class, few=10),
+        *_of_level("Class", "person", classes.labels, sizes, by_class, few),
         *_of_level("Cluster class", "cluster", classes.cluster_labels, cluster_sizes, by_cluster_class, few=2.5),
     ]
 

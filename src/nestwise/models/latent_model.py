@@ -12,7 +12,7 @@ from nestwise.arrays import Floats
 from nestwise.data.weights import Tiers
 from nestwise.engine.latent_gibbs import LatentSampler
 from nestwise.engine.latent_means import LatentMeans
-from nestwise.engine.optimum import Optimum
+from nestwise.engine.optimum import CollapseError, Optimum
 from nestwise.engine.variables import Variables
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.parameters import Parameters
@@ -73,7 +73,13 @@ class LatentModel(Model):
         return LatentMeans(self.data, *(tier[0] for tier in self.weighting.tiers))
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
-        optimum = self.engine.maximise()
+        try:
+            optimum = self.engine.maximise()
+        except CollapseError:
+            raise InputError(
+                "In the rows that hold it, one variable is fitted exactly by the others, so the likelihood has no "
+                "maximum. There are too few complete rows for so many predictors: use fewer."
+            ) from None
         weak = tuple(found.name for found in self._reliabilities(optimum.theta) if found.negligible)
         model = self if weak == self.unidentified else replace(self, unidentified=weak)
         return model, optimum

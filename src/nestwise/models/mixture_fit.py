@@ -1,6 +1,7 @@
 """The result of a growth mixture or a latent class model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from nestwise.arrays import Floats
 from nestwise.errors import InputError
 from nestwise.inference.criteria import entropy
+from nestwise.inference.table import runaway
 from nestwise.models.fit import Fit
 from nestwise.models.labels import Labels
 from nestwise.models.mixture import MixtureModel
@@ -115,6 +117,15 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
         if len(self.labels(clusters=True)) > 1:
             criteria["cluster_entropy"] = entropy(*self.probabilities(clusters=True))
         return criteria
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        notes, found = super().notes, self.quantities
+        lost = [label for label, gone in zip(found.labels, runaway(found), strict=True) if gone]
+        terms = {label.term for label in lost if label.block.endswith("membership")}
+        if terms > {"Intercept"} and not any("higher maximum" in note for note in notes):
+            return (*notes, "Predictors that mark off a class can do so in many ways, so a higher maximum may exist.")
+        return notes
 
     def _ratios(self) -> dict[str, str]:
         return dict.fromkeys(("membership", "cluster_membership"), "odds ratio")
