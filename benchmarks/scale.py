@@ -125,18 +125,16 @@ def very_large(base: str, clusters: int, shape: dict[str, Any], **changes: Any) 
     return replace(case, ours=[Entry("nestwise")], rivals=[rival], target=1 / 12, megabytes=2000)
 
 
-def two_cores(base: str, shape: dict[str, Any], **changes: Any) -> Case:
+def two_cores(base: str, clusters: int, shape: dict[str, Any], **changes: Any) -> Case:
     ours, rival = Entry("nestwise", "two cores", threads=2), Entry("nestwise", "one core")
-    return variant(base, "two_cores", shape, ours=[ours], rivals=[rival], target=1.7, **changes)
+    return variant(
+        base, "two_cores", shape | {"clusters": clusters}, ours=[ours], rivals=[rival], target=1.7, **changes
+    )
 
 
-LARGE = [
-    very_large("lmm", 400_000, {"size": 25}),
-    very_large("lca_two_level", 20_000, {"size": 50, "items": 20}, model=numbered("item", 20)),
-    very_large("growth_two_level", 5000, {"size": 40}),
+MIXTURES = [
+    ("lca_two_level", 20_000, {"size": 50, "items": 20}, {"model": numbered("item", 20)}),
+    ("growth_two_level", 5000, {"size": 40}, {}),
 ]
-
-CORES = [
-    two_cores("growth_two_level", {"clusters": 1000, "size": 40}),
-    two_cores("lca_two_level", {"clusters": 4000, "size": 50, "items": 20}, model=numbered("item", 20)),
-]
+LARGE = [very_large("lmm", 400_000, {"size": 25}), *(very_large(*case, **changes) for *case, changes in MIXTURES)]
+CORES = [two_cores(*case, **changes) for *case, changes in MIXTURES]

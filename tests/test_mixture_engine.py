@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from mixture_data import CASES, ITEMS, Naive, fitted, rows_of, simulated_items
+from mixture_data import CASES, ITEMS, Naive, assert_same_estimates, fitted, rows_of, simulated_items
 
 import nestwise as nw
 from nestwise.engine.quadrature import Rule
@@ -75,3 +75,17 @@ def test_a_shard_without_weight_adds_nothing():
     shard = replace(mixture.shards[0], cluster_weights=0 * mixture.shards[0].cluster_weights)
     value, gradient, _ = mixture.over(shard, theta[None]).derivatives()[0]
     assert not value.any() and not gradient.any()
+
+
+@pytest.mark.parametrize("name", ["scaled slope", "predictors at both levels"])
+def test_shards_and_threads_change_nothing(name, monkeypatch):
+    whole, data = fitted(name)
+    monkeypatch.setattr("nestwise.engine.people.SHARD", 80)
+    tables = []
+    for threads in "13":
+        monkeypatch.setenv("NESTWISE_THREADS", threads)
+        fit = whole.refit(data, starts=whole)
+        assert len(fit.model.mixture.shards) > 2
+        assert_same_estimates(fit, whole, 5e-3)
+        tables.append(fit.tidy())
+    pd.testing.assert_frame_equal(*tables, check_exact=True)

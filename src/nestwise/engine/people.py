@@ -19,6 +19,8 @@ from nestwise.engine.lanes import in_lanes
 from nestwise.engine.lazy import lazy
 from nestwise.engine.sparse import Sparse
 
+SHARD = 16384  # patterns; with fewer, threads spend their time waiting for each other between NumPy's calls
+
 
 class Observations(Protocol):
     """What a measurement model knows about each person."""
@@ -164,7 +166,7 @@ class People:
         """``by_cluster`` keeps the patterns of different clusters apart, as adaptive nodes need."""
         if by_cluster not in self._cut:
             keys = self.keys(by_cluster)
-            pieces = -(-(keys.max() + 1) // max(4096, 2**18 // self.observations.width))
+            pieces = -(-(keys.max() + 1) // SHARD)
             pieces += -pieces % 4 if pieces > 2 else 0  # so that two or four threads end together
             edges = np.unique(np.searchsorted(self.offsets, np.linspace(0, len(keys), pieces + 1)))
             self._cut[by_cluster] = in_parallel(lambda edge: self._shard(keys, *edge), list(pairwise(edges)))
