@@ -104,6 +104,34 @@ def test_no_cluster_variance_is_the_ordinary_regression_with_a_note():
     assert "support no ranking" in " ".join(nw.value_added(fit).notes)
 
 
+def with_own_slopes(share):
+    """Schools whose slope on x is half their intercept, plus a share of a slope of their own. Slopes on z are free."""
+    rng = np.random.default_rng(0)
+    intercept, own, on_z = rng.normal(size=(3, 30, 1))
+    x, z = np.array([[-1, 1, -1, 1] * 2, [-1, -1, 1, 1] * 2])
+    noise = rng.normal(size=(30, 1)) * x * z  # which no school's line can absorb
+    y = intercept + (intercept / 2 + share * own) * x + on_z * z + noise
+    return pd.DataFrame({"school": np.arange(30).repeat(8), "x": np.tile(x, 30), "z": np.tile(z, 30), "y": y.ravel()})
+
+
+@pytest.mark.parametrize("origin", [0, 1e6])
+@pytest.mark.parametrize(("share", "singular"), [(0, True), (1, False)])
+def test_only_perfectly_correlated_effects_lose_their_errors(share, singular, origin):
+    data = with_own_slopes(share).assign(x=lambda frame: frame["x"] + origin)
+    fit = nw.lmm("y ~ x + z + (x | school) + (0 + z | school)", data)
+    table = fit.tidy()
+    blank = table.loc[table["se"].isna(), ["block", "term"]].to_numpy().tolist()
+    assert blank == [["variance", term] for term in ("Intercept", "x", "Intercept,x") if singular]
+    assert table["estimate"].notna().all()
+    assert fit.boundary == singular == any("perfectly correlated" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("shares", [(0, 0), (0, 1), (1, 0)])
+def test_a_pooled_matrix_is_singular_only_if_it_always_is(shares):
+    fit = nw.lmm("y ~ x + z + (x | school) + (0 + z | school)", list(map(with_own_slopes, shares)))
+    assert fit.tidy()["se"].isna().any() == (not any(shares))
+
+
 @pytest.mark.parametrize("share", [5e-4, 1e4, 1e8])
 def test_tiny_and_huge_cluster_variances_are_found(share):
     fit = nw.lmm("y ~ (1 | school)", with_school_variance(share))

@@ -26,6 +26,7 @@ class Label(NamedTuple):
     range: Range = Range.REAL
     units: float = 0.0  # for a variance: how many units it is estimated from
     logit: bool = False  # whether it runs to infinity under separation
+    singular: bool = False  # whether it belongs to effects that are perfectly correlated
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -54,25 +55,38 @@ class Parameters:
 
     def add_covariance(
         self,
-        matrix: Floats,
+        root: Floats,
         terms: Sequence[str],
         free: Floats,
         units: float,
         classes: Sequence[Any] = (),
         **label: Any,
     ) -> None:
-        """Variances, then the covariances that ``free`` marks, of a batch of matrices.
+        """Variances, then the covariances that ``free`` marks, from a batch of roots of the matrix.
 
         ``classes`` gives the class of each effect that has one. A covariance names it as in ``time[2]``.
         """
-        names = []
+        names, matrix, tied = [], root @ root.mT, _tied(root[0])
         for a, (term, own) in enumerate(zip_longest(terms, classes)):
             where = label if own is None else label | {"latent_class": own}
-            self.add("variance", matrix[:, a, a], term=term, range=Range.VARIANCE, units=units, **where)
+            self.add(
+                "variance", matrix[:, a, a], term=term, range=Range.VARIANCE, units=units, singular=tied[a], **where
+            )
             names.append(term if own is None else f"{term}[{own}]")
         for a, b in zip(*np.nonzero(np.tril(free, -1).T), strict=True):
-            self.add("variance", matrix[:, a, b], term=f"{names[a]},{names[b]}", **label)
+            self.add("variance", matrix[:, a, b], term=f"{names[a]},{names[b]}", singular=tied[a] or tied[b], **label)
 
     @property
     def values(self) -> Floats:
         return np.array(self.columns).T
+
+
+def _tied(root: Floats) -> list[bool]:
+    """The effects that have some variance, and yet are exact combinations of the others."""
+    lengths = np.sqrt((root**2).sum(axis=1))
+    tied = lengths > 0
+    if tied.sum() < 2:
+        return [False] * len(root)
+    axes, spreads, _ = np.linalg.svd(root[tied] / lengths[tied, None])
+    tied[lengths > 0] = (axes[:, spreads < 1e-13] ** 2).sum(axis=1) > 1e-20
+    return tied.tolist()

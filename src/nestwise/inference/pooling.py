@@ -24,4 +24,6 @@ def pool(parts: Sequence[Quantities]) -> Quantities:
         complete = np.mean([part.df for part in parts], axis=0)
         observed = complete * (1 - missing) * (1 - 2 / (complete + 3))
         df = 1 / (missing**2 / (m - 1) + 1 / observed)
-    return Quantities(first.labels, values.mean(axis=0), root, df, np.any([p.undetermined for p in parts], axis=0))
+    # A matrix counts as singular only if it is so in every data set.
+    labels = [min(own, key=lambda label: label.singular) for own in zip(*(part.labels for part in parts), strict=True)]
+    return Quantities(labels, values.mean(axis=0), root, df, np.any([p.undetermined for p in parts], axis=0))

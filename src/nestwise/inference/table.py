@@ -37,6 +37,11 @@ def on_boundary(found: Quantities) -> Bools:
     return extreme | (within(found.labels, Range.VARIANCE) & (values == 0))
 
 
+def singular(found: Quantities) -> Bools:
+    """Entries of a singular covariance matrix. The delta method takes its rank for known, and so errs far too low."""
+    return np.array([label.singular for label in found.labels], bool)
+
+
 def runaway(found: Quantities) -> Bools:
     """Logits that the data do not determine. Their values mean nothing, and are never shown."""
     return found.undetermined & np.array([label.logit for label in found.labels], bool)
@@ -52,7 +57,7 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
     boundary = on_boundary(found)
     se = found.se
     values = np.where(boundary, found.values.round(), np.where(runaway(found), np.nan, found.values))
-    se = np.where(boundary | found.undetermined | (se == 0), np.nan, se)
+    se = np.where(boundary | singular(found) | found.undetermined | (se == 0), np.nan, se)
     margins = np.outer([-1, 1], quantile(found.df, level) * se)
     with np.errstate(all="ignore"):
         # A variance's SE grows in proportion to the variance plus the noise in one unit's effect, so the
@@ -104,6 +109,8 @@ def cautions(found: Quantities) -> list[str]:
         "On the boundary at 0, and given no standard error: {}.": (
             boundary & within(found.labels, Range.PROPORTION) & (found.values < 0.5)
         ),
+        "A covariance matrix is singular: its effects are perfectly correlated. This is a valid maximum, but on a "
+        "boundary, so there is no standard error for {}. A simpler random part may fit as well.": singular(found),
         "Separation: the likelihood keeps rising as these logits run to infinity, or does not depend on them, so "
         "they are left blank: {}. Merge sparse categories or drop the predictor.": lost,
         "Not identified: other values fit equally well, so there is no standard error for {}. Simplify the model.": (

@@ -209,7 +209,7 @@ class Classes:
         if root.shape[2] > 1:
             terms = ["membership"] * len(names)
             every = np.ones((len(names),) * 2)
-            found.add_covariance(root @ root.mT, terms, every, n_clusters, names, group=self.cluster_name, logit=True)
+            found.add_covariance(root, terms, every, n_clusters, names, group=self.cluster_name, logit=True)
             return
         largest = root[:, np.abs(root[0, :, 0]).argmax(), 0]
         where = {"group": self.cluster_name, "term": "membership"}

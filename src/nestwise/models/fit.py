@@ -80,7 +80,8 @@ class Fit(Result, Generic[M]):
     def boundary(self) -> bool:
         """Whether any estimate is on a boundary, runs away, or is not identified."""
         found = self.quantities
-        return bool((table.on_boundary(found) | found.undetermined | np.isnan(found.values)).any())
+        at_edge = table.on_boundary(found) | table.singular(found)
+        return bool((at_edge | found.undetermined | np.isnan(found.values)).any())
 
     @property
     def criteria(self) -> dict[str, float]:

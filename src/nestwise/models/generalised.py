@@ -76,10 +76,8 @@ class GeneralisedModel(IntegratedModel):
         beta, root = self._split(theta)
         for name, values in zip(linear.fixed.names, linear.coefficients(beta).T, strict=True):
             found.add("fixed", values, term=name, logit=True)
-        matrix = linear.covariance(0, root)
-        found.add_covariance(
-            matrix, part.names, part.factor.pattern, len(part.level), group=part.level.name, logit=True
-        )
+        own = linear.user_root(0, root)
+        found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name, logit=True)
         return found
 
     def shares(self, theta: Floats) -> Parameters:
@@ -190,7 +188,7 @@ class GeneralisedModel(IntegratedModel):
 
     def notes(self, optimum: Optimum) -> list[str]:
         level, seen = self.sample.levels[0], self.seen
-        notes = super().notes(optimum) + self.linear.random[0].singular_note(self._split(optimum.theta[None])[1])
+        notes = super().notes(optimum)
         if self.categories is not None and list(self.categories) == [1, 2]:
             name = self.linear.formula.outcome.text
             notes.append(

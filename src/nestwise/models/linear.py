@@ -64,17 +64,6 @@ class RandomPart:
     def matrix(self, columns: Columns) -> Floats:
         return self.transform.T @ np.vstack([np.empty((0, len(columns))), *(d.matrix(columns) for d in self.designs)])
 
-    def singular_note(self, root: Floats) -> list[str]:
-        """The note for a covariance matrix without full rank, if no variance of zero explains it."""
-        lost_dimensions = (np.diagonal(root, axis1=-2, axis2=-1) == 0).sum(axis=-1)
-        zero_variances = (~(self.transform @ root).any(axis=-1)).sum(axis=-1)
-        if (lost_dimensions > zero_variances).any():
-            return [
-                f"The covariance matrix of {self.level.name} is singular: its effects are perfectly correlated. "
-                "This is a valid maximum, but its errors are unreliable, and a simpler random part may fit as well."
-            ]
-        return []
-
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -157,10 +146,9 @@ class Linear:
         """The user's β, for γ along the last axis."""
         return (self.origin + self.unit * gamma) @ self.transform.T
 
-    def covariance(self, level: int, root: Floats) -> Floats:
-        """The user's covariance matrix of a level's effects, for a batch of roots."""
-        user = self.unit * self.random[level].transform @ root
-        return user @ user.mT
+    def user_root(self, level: int, root: Floats) -> Floats:
+        """A batch of roots of a level's covariance matrix, in the user's units."""
+        return self.unit * self.random[level].transform @ root
 
     def predictions(
         self, data: Any, predict: Callable[[Columns, Floats], Floats], also: Sequence[str] = ()

@@ -125,8 +125,8 @@ class MixedModel(Model):
     def add_variances(self, found: Parameters, theta: Floats) -> None:
         linear = self.linear
         for level, (part, root) in enumerate(zip(linear.random, self.roots(theta), strict=False)):
-            matrix = linear.covariance(level, root)
-            found.add_covariance(matrix, part.names, part.factor.pattern, len(part.level), group=part.level.name)
+            own = linear.user_root(level, root)
+            found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name)
         residual = linear.unit**2 * np.exp(theta[:, self.p])
         found.add("residual", residual, range=Range.VARIANCE, units=len(self.sample.rows))
 
@@ -202,8 +202,6 @@ class MixedModel(Model):
         return linear.simulated(linear.outcome(total, linear.x))
 
     def notes(self, optimum: Optimum) -> list[str]:
-        roots = zip(self.linear.random, self.roots(optimum.theta[None]), strict=False)
-        notes = [note for part, root in roots for note in part.singular_note(root)]
         if self.linear.random and not optimum.theta[self.p + 1 :].any():
-            notes.append("No variance is left between clusters, so this is the ordinary regression.")
-        return notes
+            return ["No variance is left between clusters, so this is the ordinary regression."]
+        return []

@@ -96,7 +96,7 @@ class ObservedModel(MixedModel):
             if role == CONTEXT and self.grand:
                 intercept = intercept + beta[name] * mean
         sigma2 = linear.unit**2 * np.exp(theta[:, self.p])
-        residuals = np.column_stack([sigma2, linear.covariance(0, self.roots(theta)[0])[:, 0, 0]])
+        residuals = np.column_stack([sigma2, linear.user_root(0, self.roots(theta)[0])[:, 0, 0] ** 2])
         total = residuals + explained(linear.origin + linear.unit * gamma, self._covariances)
         return Structure(self.sample, self.outcome, intercept, slopes, residuals, total)
 

@@ -68,7 +68,7 @@ class ClusterEffects:
         root = (unit * largest[..., None] * reach.root(blocks))[:, order]
         terms = [names[self.term[e]] for e in order]
         free = reach.factor.pattern
-        found.add_covariance(root @ root.mT, terms, free, len(level), classes, group=level.name)
+        found.add_covariance(root, terms, free, len(level), classes, group=level.name)
         for effect, t in enumerate(self.term):
             if self.kinds[t] in ("shared", "separate"):
                 continue

@@ -104,10 +104,8 @@ class GrowthModel(MixtureModel):
         roots = self.curves.person_roots(blocks)
         for name, k in self.classes.labels.each(self.curves.covariance != "equal"):
             units = self.sample.n_persons * (1 if name is None else self.sizes[k])
-            matrix = self.linear.covariance(0, roots[:, k])
-            found.add_covariance(
-                matrix, part.names, part.factor.pattern, units, group=part.level.name, latent_class=name
-            )
+            own = self.linear.user_root(0, roots[:, k])
+            found.add_covariance(own, part.names, part.factor.pattern, units, group=part.level.name, latent_class=name)
 
     def _add_residuals(self, found: Parameters, blocks: Blocks) -> None:
         residual = self.linear.unit**2 * variances(blocks["spread"])  # (batch, classes or 1, residual groups)
@@ -243,7 +241,5 @@ class GrowthModel(MixtureModel):
     def notes(self, optimum: Optimum) -> list[str]:
         blocks = self.mixture.layout.split(optimum.theta[None])
         effects = self.cluster_effects
-        notes = super().notes(optimum) + self.linear.random[0].singular_note(self.curves.person_roots(blocks))
-        if len(effects.term) == len(effects.kinds):
-            notes += effects.part.singular_note(effects.reach.factor.root(blocks["cluster_root"]))
-        return notes + effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)
+        own = effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)
+        return super().notes(optimum) + own
