@@ -49,7 +49,10 @@ def value_added_by_type(replications: int = 100) -> Iterator[Row]:
 
 
 def coverage(replications: int = 400) -> Iterator[Row]:
-    """Each model is fitted once, and then to data simulated from that fit, whose estimates are the truth."""
+    """Each model is fitted once, and then to data simulated from that fit, whose estimates are the truth.
+
+    An estimate on a boundary has no interval, and is counted apart.
+    """
     rng, schools = np.random.default_rng(1), simulated.schools(80, 20)
     pupils = value_added.generate(rng, clusters=60, size=20, mixture=3, effects=4)[0]
     items = latent_classes.generate(rng, items=12, quality=0.8, clusters=100, size=30, odds=(1.5, 3), cluster_odds=1)[0]
@@ -68,10 +71,12 @@ def coverage(replications: int = 400) -> Iterator[Row]:
             table = _aligned(
                 fit, fit.refit(fit.simulate(stream), **{"method": "bayes"} if "Bayes" in name else {})
             ).tidy()
-            covered.append(truth["estimate"].between(table["lower"], table["upper"]))
-        rates = pd.concat(covered, axis=1).mean(axis=1)[truth["se"].notna()]
-        extremes = {"Lowest": f"{rates.min():.1%}", "Highest": f"{rates.max():.1%}"}
-        yield {"Model": f"`{name}`", "Parameters": len(rates), "Mean coverage": f"{rates.mean():.1%}", **extremes}
+            inside = truth["estimate"].between(table["lower"], table["upper"]).astype(float)
+            covered.append(inside.where(table["lower"].notna()))
+        found = pd.concat(covered, axis=1)[truth["se"].notna()]
+        rates, blank = found.mean(axis=1), found.isna().mean(axis=None)
+        shares = {"Mean coverage": rates.mean(), "Lowest": rates.min(), "Highest": rates.max(), "No interval": blank}
+        yield {"Model": f"`{name}`", "Parameters": len(rates)} | {key: f"{share:.1%}" for key, share in shares.items()}
 
 
 def _aligned(truth: Any, fit: Any) -> Any:
