@@ -17,6 +17,7 @@ from mixture_data import (
 )
 
 import nestwise as nw
+from nestwise.studies.published import value_added
 
 BOTH = ["cluster classes and effects", "predictors at both levels"]
 IDS = {"text": "no. {:04}".format, "floats": lambda n: n + 0.5, "categories": lambda n: n}
@@ -234,3 +235,11 @@ def test_new_persons_without_a_cluster_are_each_taken_alone():
 def test_options_without_effect_are_noted():
     notes = notes_of(nw.lca(ITEMS, simulated_items(), classes=2, class_variance="free", membership_slopes="free"))
     assert "class_variance has no effect" in notes and "membership_slopes has no effect" in notes
+
+
+def test_a_wide_but_finite_spread_of_class_logits_is_not_taken_for_separation():
+    # A third of these clusters have only one class, and the optimum lies far from where the search hands over.
+    fit = value_added.study.replay("random_membership", 52, clusters=30, size=20, mixture=1, effects=2).fit
+    spread = rows_of(fit, "variance").set_index("term").loc["membership"]
+    assert fit.converged and not fit.notes
+    assert 25 < spread["estimate"] < 100 and 0 < spread["se"] < np.inf

@@ -16,6 +16,7 @@ ACCURACY = 0.005  # of the quadrature, in the log-likelihood
 PERSONS = 0.001  # and in a cluster's class sizes, per root of its size
 RELATIVE = 5e-4  # and in each cluster's likelihood, for standard errors
 ROUNDS = 5
+FAR = 0.1  # this far from where a rule was checked, its errors may spoil second derivatives
 
 
 def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mixture, Optimum, float]:
@@ -30,12 +31,19 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
         model, error = accurate_at(model, theta)
     tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
     for rounds_left in range(ROUNDS, -1, -1):
-        progress.step("Converging")
-        start = _nearer(model, ascent, theta, held, tolerance) if not exact and model.effects > 2 else theta
-        ascent.resume(holding(model.evaluate, held), start[None], noise)
-        reached = ascent.run(2000 if exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
-        _require_sound(model, reached)
-        moved = np.abs(reached - theta).max()
+        for checks_left in range(ROUNDS, -1, -1):
+            progress.step("Converging")
+            start = _nearer(model, ascent, theta, held, tolerance) if _rough_helps(model) else theta
+            ascent.resume(holding(model.evaluate, held), start[None], noise)
+            reached = ascent.run(2000 if exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
+            _require_sound(model, reached)
+            moved = np.abs(reached - theta).max()
+            if exact or moved < FAR or not checks_left:
+                break
+            theta, moved, before = reached.copy(), 0.0, model
+            model, error = _refined(model, theta, slack=0.01)
+            if model is before:
+                break
         model.measurement.balance(model.layout.split(reached[None]))
         progress.step("Computing standard errors")
         cheaper = None if (loose := model.for_errors()) is model else loose.evaluate
@@ -66,8 +74,15 @@ def _require_sound(model: Mixture, theta: Floats) -> None:
         raise CollapseError
 
 
+def _rough_helps(model: Mixture) -> bool:
+    """Whether the rule is dear, yet not so fine that the rough one would mislead."""
+    if model.rule is None or model.measurement.gaussian:
+        return False
+    return model.effects > 2 and bool(model.rule.levels.max() <= LATTICE + 1)
+
+
 def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, tolerance: float) -> Floats:
-    """Where fine rules are dear, climb on the rough one first, tilted to have the fine one's gradient at theta."""
+    """Climb on the rough rule first, tilted to have the fine one's gradient at theta."""
     rough, here = model.rough(), model.evaluate(theta[None])
     tilt = (here.gradient - rough.evaluate(theta[None]).gradient)[0]
 
@@ -77,7 +92,7 @@ def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, toleranc
 
     ascent.resume(holding(tilted, held), theta[None], 10 * NOISE)
     reached = ascent.run(60, tolerance).theta.copy()
-    near = np.abs(reached - theta).max() < 0.1
+    near = np.abs(reached - theta).max() < FAR
     return reached[0] if near or model.evaluate(reached).value[0] > here.value[0] else theta
 
 

@@ -83,7 +83,7 @@ def holding(objective: Objective, held: Bools) -> Objective:
 
 
 def climb_from(
-    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0
+    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0, steps: int = 300
 ) -> tuple[Floats, Bools]:
     """Ascend from nearby starts, given a root of the inverse information, in a few steps.
 
@@ -96,7 +96,7 @@ def climb_from(
         value, gradient, _ = objective(starts + shifts @ basis.T)
         return Evaluation(value, gradient @ basis, curvature)
 
-    ascent = Ascent(shifted, np.zeros_like(curvature), noise, lockstep=True).run(300, tolerance)
+    ascent = Ascent(shifted, np.zeros_like(curvature), noise, lockstep=True).run(steps, tolerance)
     return starts + ascent.theta @ basis.T, ascent.finished & np.isfinite(ascent.value)
 
 
@@ -132,7 +132,7 @@ def verify(
 
     before = -np.inf
     for attempts_left in range(5, -1, -1):
-        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical)
+        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical, noise)
         sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, FLAT))
         root = spectrum.directions / np.sqrt(sizes)
         gain = ((gradient @ root) ** 2).sum() / 2
@@ -144,7 +144,8 @@ def verify(
         ):
             break
         before, start = value, theta if uphill is None else uphill
-        theta = climb_from(objective, start[None], root, 1e-10 + noise / 1e5, noise)[0][0]
+        steps = 40 if noise else 300  # noise spoils what a long climb learns of the curvature
+        theta = climb_from(objective, start[None], root, 1e-10 + noise / 1e5, noise, steps)[0][0]
     curvature = np.zeros(len(theta))
     curvature[free] = np.diag(information)
     vanishing = squared & free & (np.abs(theta) < 0.01) & (theta**2 * np.abs(curvature) < 1e-6)
@@ -153,10 +154,11 @@ def verify(
 
 
 def _second_order(
-    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats
+    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats, noise: float
 ) -> tuple[float, Floats, Floats, Spectrum]:
     """The value, gradient and information. Weak directions are measured again by longer, central differences,
-    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones.
+    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones. With ``noise`` the
+    cause is a jump between two sets of nodes, which needs longer ones still.
     """
     here, slopes = differences(lambda points: np.column_stack((cheaper or objective)(points)[:2]), theta, free)
     if cheaper:
@@ -168,7 +170,8 @@ def _second_order(
     asymmetry = (np.abs(hessian - hessian.T) / scale / scale[:, None]).max(initial=0)
     least, allowed = (0.02, 0.02) if cheaper else (100 * FLAT, 0.001)
     if (weak := (spectrum.curvatures < least) | (asymmetry > allowed)).any():
-        lengths = 1e-4 / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
+        length = 0.01 if noise and asymmetry > allowed else 1e-4
+        lengths = length / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
         steps = (spectrum.directions[:, weak] * lengths).T
         below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)
         rotated = np.diag(spectrum.curvatures)
