@@ -24,31 +24,18 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
     held = np.zeros(len(theta), bool) if held is None else held
     clusters, error = model.people.n_clusters, 0.0
     noise = NOISE * bool(model.effects) * np.clip(clusters / 200, 1, 5)  # the rule's errors add up
-    exact = not model.effects or model.measurement.gaussian
     ascent = Ascent(holding(model.evaluate, held), theta[None], COARSE_NOISE * bool(model.effects))
-    if not exact:
+    if not model.exact:
         theta = ascent.run(60, 0.03).theta[0].copy()
         model, error = accurate_at(model, theta)
     tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
     for rounds_left in range(ROUNDS, -1, -1):
-        for checks_left in range(ROUNDS, -1, -1):
-            progress.step("Converging")
-            start = _nearer(model, ascent, theta, held, tolerance) if _rough_helps(model) else theta
-            ascent.resume(holding(model.evaluate, held), start[None], noise)
-            reached = ascent.run(2000 if exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
-            _require_sound(model, reached)
-            moved = np.abs(reached - theta).max()
-            if exact or moved < FAR or not checks_left:
-                break
-            theta, moved, before = reached.copy(), 0.0, model
-            model, error = _refined(model, theta, slack=0.01)
-            if model is before:
-                break
+        model, reached, moved, error = _settle(model, ascent, theta, held, noise, tolerance, error)
         model.measurement.balance(model.layout.split(reached[None]))
         progress.step("Computing standard errors")
         cheaper = None if (loose := model.for_errors()) is model else loose.evaluate
         optimum = verify(model.evaluate, reached, model.free(reached) & ~held, model.squared(), noise, cheaper)
-        if exact or (optimum.converged and moved + np.abs(optimum.theta - reached).max() < 0.03):
+        if model.exact or (optimum.converged and moved + np.abs(optimum.theta - reached).max() < 0.03):
             break
         theta = optimum.theta  # it has moved since the rule was checked, and may have climbed into the rule's errors
         finer, error = _refined(model, theta, slack=0.01 * optimum.converged)
@@ -74,11 +61,35 @@ def _require_sound(model: Mixture, theta: Floats) -> None:
         raise CollapseError
 
 
+def _settle(
+    model: Mixture, ascent: Ascent, theta: Floats, held: Bools, noise: float, tolerance: float, error: float
+) -> tuple[Mixture, Floats, float, float]:
+    """Climb from theta, where the rule has that ``error``, and refine the rule whenever the climb ends far away.
+
+    Returns the model, the point reached, how far that is from where the rule was last checked, and its error there.
+    """
+    for checks_left in range(ROUNDS, -1, -1):
+        progress.step("Converging")
+        start = _nearer(model, ascent, theta, held, tolerance) if _rough_helps(model) else theta
+        ascent.resume(holding(model.evaluate, held), start[None], noise)
+        reached = ascent.run(2000 if model.exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
+        _require_sound(model, reached)
+        moved = np.abs(reached - theta).max()
+        if model.exact or moved < FAR or not checks_left:
+            break
+        finer, error = _refined(model, reached, slack=0.01)
+        if finer is model:
+            return model, reached, 0.0, error
+        model, theta = finer, reached
+    return model, reached, moved, error
+
+
 def _rough_helps(model: Mixture) -> bool:
     """Whether the rule is dear, yet not so fine that the rough one would mislead."""
-    if model.rule is None or model.measurement.gaussian:
+    if model.exact or model.effects <= 2:
         return False
-    return model.effects > 2 and bool(model.rule.levels.max() <= LATTICE + 1)
+    assert model.rule is not None
+    return bool(model.rule.levels.max() <= LATTICE + 1)
 
 
 def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, tolerance: float) -> Floats:
@@ -92,7 +103,7 @@ def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, toleranc
 
     ascent.resume(holding(tilted, held), theta[None], 10 * NOISE)
     reached = ascent.run(60, tolerance).theta.copy()
-    near = np.abs(reached - theta).max() < FAR
+    near = np.abs(reached - theta).max() < 0.1
     return reached[0] if near or model.evaluate(reached).value[0] > here.value[0] else theta
 
 

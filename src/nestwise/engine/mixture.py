@@ -52,6 +52,11 @@ class Mixture:
         return self.measurement.effects + self.membership.effects
 
     @property
+    def exact(self) -> bool:
+        """Whether the likelihood is free of quadrature error."""
+        return not self.effects or self.measurement.gaussian
+
+    @property
     def shards(self) -> list[Shard]:
         return self.people.shards(self.effects > 0)
 
@@ -160,7 +165,7 @@ class Mixture:
         def by(model: Mixture, points: Floats) -> Floats:
             return np.concatenate(model.each(points, lambda one: one.effect_moments()), axis=2)
 
-        if not self.effects or self.measurement.gaussian:
+        if self.exact:
             return by(self, theta)
         if len(theta) == 1:
             return by(self.finer(), theta)

@@ -77,7 +77,7 @@ class IntegratedModel(Model):
     def nodes(self) -> str:
         """The quadrature rule in words; empty where there is no approximation."""
         rule = self.mixture.rule
-        if not (self.mixture.effects and rule) or self.mixture.measurement.gaussian:
+        if self.mixture.exact or not rule:
             return ""
         grids = rule.levels[rule.levels < LATTICE]
         lattices = int((rule.levels >= LATTICE).sum())
