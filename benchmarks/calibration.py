@@ -1,6 +1,6 @@
 """Do intervals cover, and do tests hold their size? Prints Markdown tables, from simulated data.
 
-usage: python benchmarks/calibration.py value-added|coverage|bootstrap|survey [REPLICATIONS]
+usage: python benchmarks/calibration.py value-added|coverage|bootstrap|survey|weights [REPLICATIONS]
 
 `calibration_bayes.py` does the same for Bayes with few clusters.
 """
@@ -17,6 +17,7 @@ import nestwise as nw
 from nestwise.studies.published import contextual, latent_classes, value_added, weighting
 
 Row = dict[str, Any]
+NULLS = {"a student's": ["own"], "a school's": ["shared"], "both": ["own", "shared"]}
 
 
 def streams(replications: int) -> list[np.random.Generator]:
@@ -27,8 +28,8 @@ def value_added_by_type(replications: int = 100) -> Iterator[Row]:
     """Yumoto's design with 60 teachers of 40, of whose students 25%, 50% or 75% respond to teaching."""
     methods: dict[str, dict[str, Any]] = {
         "one class": {},
-        "two classes": {"classes": 2},
-        "two classes, `random_membership`": {"classes": 2, "random_membership": "factor"},
+        "two classes, equal shares": {"classes": 2, "random_membership": None},
+        "two classes, the default": {"classes": 2},
     }
     found = []
     for rng in streams(replications):
@@ -111,19 +112,53 @@ def survey(replications: int = 1000) -> Iterator[Row]:
     design = nw.Survey(within_weight="student_weight", cluster_weight="school_weight")
     rejected: dict[str, list[bool]] = {}
     for rng in streams(replications):
-        data = weighting.generate(rng, informative=False, replacement=False, icc=0.2)[0]
+        data = _tong(rng)
         data = data.assign(
             own=rng.normal(size=len(data)), shared=rng.normal(size=data["school"].max() + 1)[data["school"]]
         )
         small = nw.lmm(weighting.FORMULA, data, survey=design)
         p_values = {"Informativeness": nw.should_weight(small).test["p_value"]}
-        for name, terms in {"a student's": ["own"], "a school's": ["shared"], "both": ["own", "shared"]}.items():
+        for name, terms in NULLS.items():
             large = nw.lmm(" + ".join([weighting.FORMULA, *terms]), data, survey=design)
             p_values[f"Scaled likelihood ratio, {name}"] = nw.compare(small, large)["p_value"].iloc[1]
-            p_values[f"Wald, {name}"] = large.wald(*terms)["p_value"].item()
         for name, p_value in p_values.items():
             rejected.setdefault(name, []).append(p_value <= 0.05)
     yield from (_size(name, rejected[name]) for name in sorted(rejected))
+
+
+def weights(replications: int = 1000) -> Iterator[Row]:
+    """Default errors under weights. Both designs have a student's and a school's predictor without effect."""
+    survey = nw.Survey(within_weight="student_weight", cluster_weight="school_weight")
+    formula = f"{weighting.FORMULA} + own + shared"
+    truth = pd.Series(weighting.FIXED | {"own": 0.0, "shared": 0.0})
+    for schools, generate in {"150": _tong, "40, very unequal": _unequal}.items():
+        for method in ("ml", "pairwise"):
+            covered, rejected = [], []
+            for rng in streams(replications):
+                data = generate(rng)
+                shared = rng.normal(size=data["school"].max() + 1)[data["school"]]
+                data = data.assign(own=rng.normal(size=len(data)), shared=shared)
+                fit = nw.lmm(formula, data, method=method, survey=survey)
+                rows = fit.tidy().query("block == 'fixed'").set_index("term")
+                covered.append(truth.between(rows["lower"][truth.index], rows["upper"][truth.index]))
+                rejected.append([fit.wald(*terms)["p_value"].item() <= 0.05 for terms in NULLS.values()])
+            rates = pd.concat(covered, axis=1).mean(axis=1)
+            row = {"Schools": schools, "Method": method, "Coverage": f"{rates.mean():.1%}"}
+            row["Range"] = f"{rates.min():.1%} to {rates.max():.1%}"
+            yield row | {f"Wald, {name}": f"{rate:.1%}" for name, rate in zip(NULLS, np.mean(rejected, 0), strict=True)}
+
+
+def _tong(rng: np.random.Generator) -> pd.DataFrame:
+    return weighting.generate(rng, informative=False, replacement=False, icc=0.2)[0]
+
+
+def _unequal(rng: np.random.Generator) -> pd.DataFrame:
+    """Forty of Tong's schools, of 3 to 150 students, whose weights are spread further, to an SD of 1 in logs."""
+    data = _tong(rng)
+    rural = data.groupby("school")["rural"].first()
+    chosen = [*rural.index[rural == 1][:10], *rural.index[rural == 0][:30]]
+    spread = rng.lognormal(0, 0.7, data["school"].max() + 1)[data["school"]]
+    return data.assign(school_weight=data["school_weight"] * spread)[data["school"].isin(chosen)]
 
 
 def _size(name: str, rejected: list[bool]) -> Row:
@@ -138,6 +173,7 @@ def _size(name: str, rejected: list[bool]) -> Row:
 
 if __name__ == "__main__":
     checks = {"value-added": value_added_by_type, "coverage": coverage, "bootstrap": bootstrap, "survey": survey}
+    checks["weights"] = weights
     if len(sys.argv) < 2 or sys.argv[1] not in checks:
         sys.exit(__doc__)
     for number, row in enumerate(checks[sys.argv[1]](*map(int, sys.argv[2:3]))):

@@ -78,6 +78,9 @@ class Case(NamedTuple):
     def __call__(self, frame, **survey):
         return self.fit(self.lengthened(frame), **survey)
 
+    def with_errors(self, se):
+        return self._replace(options=self.options | {"se": se})
+
     def lengthened(self, frame):
         return waves(frame) if self.function == "growth" else frame
 

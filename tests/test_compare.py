@@ -128,7 +128,7 @@ def test_pooled_fits_get_no_likelihood_ratio_test():
 
 
 def test_a_design_based_wald_test_is_hotellings():
-    fit = ml(LARGE, survey=SURVEY)
+    fit = ml(LARGE, survey=SURVEY, se="robust")
     beta, covariance = block(fit, "fixed")[2:], fit.covariance().to_numpy()[2:4, 2:4]
     chi2 = beta @ np.linalg.solve(covariance, beta)
     statistic = chi2 * 38 / (39 * 2)

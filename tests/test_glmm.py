@@ -53,7 +53,7 @@ def test_fit_maximises_the_likelihood_on_a_dense_grid(outcome, slopes):
 
 
 def test_weighted_fit_and_sandwich_equal_those_on_a_grid():
-    fit = nw.glmm(LOGISTIC, DATA, survey=nw.Survey(**WEIGHTS, strata="zone"))
+    fit = nw.glmm(LOGISTIC, DATA, se="robust", survey=nw.Survey(**WEIGHTS, strata="zone"))
     within = (DATA["w"] / DATA.groupby("school")["w"].transform("mean")).to_numpy()
     schools = DATA.groupby("school")["school_w"].first().to_numpy() / DATA["school_w"].mean()
 
@@ -131,9 +131,9 @@ def test_overdispersion_is_noted():
     counts = np.random.default_rng(0).negative_binomial(1, 0.2, len(DATA))
     fit = nw.glmm(POISSON, DATA.assign(absences=counts), family="poisson")
     assert fit.overdispersion()["ratio"].item() > 3
-    assert any("overdispersed" in note and "robust" in note for note in fit.notes)
+    assert any("overdispersed" in note and "jackknife" in note for note in fit.notes)
     robust = fit.refit(DATA.assign(absences=counts), se="robust").notes
-    assert any("overdispersed" in note and "robust" not in note for note in robust)
+    assert any("overdispersed" in note and "jackknife" not in note for note in robust)
 
 
 def test_an_exposure_that_is_not_logged_is_refused():

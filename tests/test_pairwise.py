@@ -10,16 +10,17 @@ DATA = pupils(24, seed=3).assign(side=lambda frame: np.sign(frame["x"]))
 INTERCEPT = "y ~ x + (1 | school)"
 
 
-def pairwise(formula, data, **survey):
-    return nw.lmm(formula, data, method="pairwise", survey=nw.Survey(**survey) if survey else None)
+def pairwise(formula, data, se=None, **survey):
+    return nw.lmm(formula, data, method="pairwise", se=se, survey=nw.Survey(**survey) if survey else None)
 
 
-def sum_over_pairs(slopes, weighted):
+def sum_over_pairs(slopes, weighted, divided=True):
     """Each school's weighted sum of bivariate normal log densities, as a function of the parameters."""
     school, x, z = DATA["school"].to_numpy(), with_intercept(DATA, "x"), with_intercept(DATA, *slopes)
     i, k = np.nonzero(np.triu(school[:, None] == school, 1))
     own, shared = DATA["w"].to_numpy(), DATA["school_w"].to_numpy()
     weights = shared[i] * own[i] * own[k] if weighted else 1
+    weights = weights / (np.bincount(school)[school[i]] - 1 if divided else 1)
 
     def by_school(values):
         r, covariance = DATA["y"].to_numpy() - x @ values[:2], z @ symmetric(values[2:-1]) @ z.T
@@ -33,19 +34,24 @@ def sum_over_pairs(slopes, weighted):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("slopes", [[], ["side"], ["x"]], ids=str)
 def test_fit_maximises_the_sum_over_pairs(slopes, weighted):
-    fit = pairwise(f"y ~ x + ({' + '.join(['1', *slopes])} | school)", DATA, **(WEIGHTS if weighted else {}))
+    fit = pairwise(f"y ~ x + ({' + '.join(['1', *slopes])} | school)", DATA, "robust", **(WEIGHTS if weighted else {}))
     assert_maximum(fit, sum_over_pairs(slopes, weighted), robust=True)
     assert fit.criteria == {}
 
 
 def test_with_two_rows_a_cluster_it_is_maximum_likelihood():
     twins = pupils(80, sizes=(2, 3))
-    assert_same_fit(pairwise(INTERCEPT, twins), nw.lmm(INTERCEPT, twins, method="ml", se="robust"))
+    assert_same_fit(pairwise(INTERCEPT, twins), nw.lmm(INTERCEPT, twins, method="ml", se="jackknife"))
 
 
-@pytest.mark.parametrize("scale", ["effective", "raw"])
-def test_weights_are_never_scaled(scale):
-    assert_same_fit(pairwise(INTERCEPT, DATA, **WEIGHTS, scale=scale), pairwise(INTERCEPT, DATA, **WEIGHTS))
+def test_raw_keeps_all_pairs_at_full_weight():
+    fit = pairwise(INTERCEPT, DATA, "robust", **WEIGHTS, scale="raw")
+    assert_maximum(fit, sum_over_pairs([], weighted=True, divided=False), robust=True)
+
+
+def test_an_effective_size_is_refused():
+    with pytest.raises(nw.InputError, match="effective size"):
+        pairwise(INTERCEPT, DATA, **WEIGHTS, scale="effective")
 
 
 def test_clusters_of_one_add_nothing_and_are_noted():

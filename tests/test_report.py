@@ -116,7 +116,7 @@ def test_methods_state_the_design_and_the_missing_data():
         "2 sets of plausible values",
         "persons (w, conditional on the cluster)",
         "effective sample size",
-        "clustered by school within 3 strata, with 21 degrees",
+        "jackknife, clustered by school within 3 strata, and each test uses its effective degrees",
     ):
         assert phrase in text
     assert "Incomplete cases (5) were kept" in methods(

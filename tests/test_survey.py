@@ -79,15 +79,15 @@ def test_pseudo_likelihood_and_stratified_sandwich_equal_those_on_a_grid(scale):
         joint = weights @ stats.norm.logpdf(residuals, scale=np.sqrt(at[3])) + special.log_softmax(-(nodes**2) / 2)
         return special.logsumexp(joint, axis=1) * data.groupby("school")["school_w"].first().to_numpy()
 
-    fit = INTERCEPT(DATA.assign(region=DATA["school"] % 5), **WEIGHTS, scale=scale, strata="region")
+    regions = DATA.assign(region=DATA["school"] % 5)
+    fit = INTERCEPT.with_errors("robust")(regions, **WEIGHTS, scale=scale, strata="region")
     assert_maximum(fit, by_school, robust=True, strata=np.arange(24) % 5)
     assert (fit.tidy()["df"] == 19).all()
 
 
 @clustered
-def test_equal_weights_give_the_unweighted_fit_with_robust_errors(case):
-    robust = case._replace(options=case.options | {"se": "robust"})
-    assert_same_fit(case(DATA.assign(w=7, school_w=300), **WEIGHTS), robust(DATA))
+def test_equal_weights_give_the_unweighted_fit_with_jackknife_errors(case):
+    assert_same_fit(case(DATA.assign(w=7, school_w=300), **WEIGHTS), case.with_errors("jackknife")(DATA))
 
 
 @clustered

@@ -56,7 +56,8 @@ def test_regression_errors_equal_those_of_the_survey_package(design, se):
         last=cake["replicate"] == 15,
     )
     cake = with_replicates(cake, [(cake["replicate"] != n) * 15 / 14 for n in range(1, 16)])[0]
-    fit = nw.lmm("angle ~ temp", cake, survey=nw.Survey(total_weight="total_w", **design))
+    kind = None if "replicate_weights" in design else "robust"
+    fit = nw.lmm("angle ~ temp", cake, se=kind, survey=nw.Survey(total_weight="total_w", **design))
     assert_allclose(block(fit, "fixed", "se"), se, rtol=1e-5)
     assert any("1 stratum has one sampling unit" in note for note in fit.notes) == (design.get("strata") == "last")
 
@@ -65,7 +66,7 @@ def test_regression_errors_equal_those_of_the_survey_package(design, se):
 def test_replicates_agree_with_the_stratified_sandwich(name):
     case, weights = MODELS[name], weights_of(name)
     data, columns = with_replicates(DATA, balanced(DATA, 0.5, 64))
-    sandwich = case(data, **weights, strata="zone", psu="school")
+    sandwich = case.with_errors("robust")(data, **weights, strata="zone", psu="school")
     assert (sandwich.tidy()["df"] == 60).all()
     for design in ({"replicate_weights": columns, "replicate_method": "fay"}, ZONES):
         fit = case(data, **weights, **design)
@@ -165,7 +166,7 @@ def test_a_subpopulation_keeps_the_clusters_it_misses(name):
     case, weights = MODELS[name], weights_of(name)
     data = case.lengthened(DATA.assign(chosen=(DATA["school"] % 4 > 0) & (DATA["x"] > -1)))
     design = weights | {"strata": "zone", "psu": "school"}
-    fit = case.fit(data, **design, subpopulation="chosen")
+    fit = case.with_errors("robust").fit(data, **design, subpopulation="chosen")
     assert_same_fit(fit, case.fit(data.query("chosen"), **design), ["estimate"])
     assert (fit.tidy()["df"] == 60).all()
     replicated = case.fit(data, **weights, **ZONES, subpopulation="chosen")
@@ -180,7 +181,7 @@ def test_sampling_units_without_a_usable_row_stay_in_the_design():
 
 def test_strata_that_all_hold_one_unit_give_about_the_unstratified_errors():
     fit = INTERCEPT(DATA, **WEIGHTS, strata="school")
-    assert_allclose(fit.tidy()["se"], INTERCEPT(DATA, **WEIGHTS).tidy()["se"], rtol=0.01)
+    assert_allclose(fit.tidy()["se"], INTERCEPT.with_errors("robust")(DATA, **WEIGHTS).tidy()["se"], rtol=0.01)
     assert any("120 strata have one sampling unit" in note for note in fit.notes)
 
 

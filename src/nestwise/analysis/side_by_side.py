@@ -183,7 +183,7 @@ def _described(name: str, fit: Result) -> str:
     if not isinstance(fit, Fit):
         text += " Estimates are posterior medians and errors posterior SDs; the log-likelihood is that at the medians."
     elif fit.estimates[0].design_based:
-        text += f" Errors: {fit.model.weighting.describe_errors()}."
+        text += f" Errors: {fit.estimates[0].describe_errors()}."
     for block in fit.tidy().query("block in ['membership', 'cluster_membership']")["block"].unique():
         text += f" {fit._remarks()[block]}"
     return text if fit.converged else f"{text} It did NOT CONVERGE."

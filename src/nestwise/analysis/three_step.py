@@ -21,8 +21,9 @@ from nestwise.engine.mixture import Mixture
 from nestwise.engine.optimum import Optimum
 from nestwise.errors import InputError
 from nestwise.inference import table
-from nestwise.inference.covariance import Quantities, design_deviations
+from nestwise.inference.covariance import Quantities
 from nestwise.inference.parameters import Label, Parameters
+from nestwise.inference.sandwich import design_deviations
 from nestwise.inference.wald import joint_test, whole_term
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.labels import Labels

@@ -97,7 +97,7 @@ def _under(estimate: Estimate[Any], scaling: str, ignored: int) -> Estimate[Any]
 
 def _solved(model: Any, like: Estimate[Any]) -> Estimate[Any]:
     model, optimum = model.solve((like.model, like.optimum))
-    return Estimate.of(model, optimum, robust=True)
+    return Estimate.of(model, optimum, like.se)
 
 
 def _sizes(weighting: Weighting) -> pd.DataFrame:

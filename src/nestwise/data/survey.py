@@ -21,6 +21,7 @@ class Survey:
         Column with the top-level clusters' weights, or a column for each grouping, each given the level above.
     scale
         Scale a cluster's weights to sum to its size ("cluster"), to its effective size, or not at all ("raw").
+        Pairwise likelihood instead divides a cluster's pairs by its size less one, unless this is "raw".
     strata
         Column with the strata.
     psu

@@ -198,9 +198,7 @@ class Weighting:
             scaling = f"scaled {within}to sum to {self.sample.n_persons:,} in all"
         return [("Weights", f"{'; '.join(parts)}; {scaling}")]
 
-    def describe_errors(self) -> str:
-        if self.replication:
-            return str(self.replication)
+    def describe_units(self) -> str:
         top = self.survey.psu or (self.sample.levels[-1].name if self.sample.levels else "rows")
         strata = f" in {count(len(self.units.per_stratum), 'stratum', 'strata')}" if self.survey.strata else ""
-        return f"sandwich, from {len(self.units.stratum):,} {top}{strata}; {self.df:,} df"
+        return f"{len(self.units.stratum):,} {top}{strata}"

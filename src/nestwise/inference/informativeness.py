@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.inference.covariance import Estimate, influence
+from nestwise.inference.covariance import Estimate
+from nestwise.inference.sandwich import influence
 from nestwise.inference.seam import Model
 
 FLIPS = 4999

@@ -8,8 +8,9 @@ from scipy import special
 
 from nestwise.arrays import Floats
 from nestwise.engine.compiled import computing
-from nestwise.inference.covariance import Estimate, design_deviations, influence
+from nestwise.inference.covariance import Estimate
 from nestwise.inference.parameters import Label, Range
+from nestwise.inference.sandwich import design_deviations, influence
 from nestwise.inference.seam import Model
 from nestwise.vocabulary import ON_OUTCOME
 

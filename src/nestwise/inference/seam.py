@@ -64,6 +64,11 @@ class Model:
     def title(self) -> str:
         raise NotImplementedError
 
+    @property
+    def ignores_clusters(self) -> bool:
+        """Whether the sample has clusters that the likelihood takes no account of."""
+        return False
+
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         """The maximum, and the model as it was fitted. ``like`` is a fit to another imputation."""
         raise NotImplementedError

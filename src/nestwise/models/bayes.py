@@ -45,7 +45,7 @@ class BayesFit(Result, Generic[M]):
     @classmethod
     def of(cls, call: Call, data: Any, prepare: Callable[[Any], M]) -> Self:
         options = call.options
-        if options.get("survey") or options.get("se") or isinstance(data, list | tuple):
+        if options.get("survey") or options.get("se", "model") != "model" or isinstance(data, list | tuple):
             raise InputError(
                 "method='bayes' takes no survey design, robust errors or imputations: a posterior has no place for "
                 "sampling weights. Use maximum likelihood."

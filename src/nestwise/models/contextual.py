@@ -12,6 +12,7 @@ from nestwise.data.sample import Sample
 from nestwise.data.survey import Survey
 from nestwise.data.weights import Weighting
 from nestwise.errors import InputError, unknown
+from nestwise.inference.covariance import Errors
 from nestwise.models.bayes import BayesFit, require_bayes
 from nestwise.models.fit import Fit
 from nestwise.models.joint import Joint
@@ -107,7 +108,7 @@ def contextual(
     coefficient_prior: dict[str, str] | None = None,
     chains: int = 4,
     draws: int | None = None,
-    se: Literal["model", "robust"] = "model",
+    se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> Contextual:
@@ -140,7 +141,8 @@ def contextual(
     draws
         For Bayes, the draws kept from each chain. By default, as many as the diagnostics need.
     se
-        "robust" gives sandwich errors.
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey.
     survey
         Weights and design. They make the errors design-based.
     seed

@@ -18,11 +18,12 @@ from nestwise.engine.optimum import MOST_PARAMETERS, CollapseError
 from nestwise.engine.profiled import NoResidualError
 from nestwise.errors import InputError, count
 from nestwise.inference import table
-from nestwise.inference.covariance import Estimate, M, Quantities
+from nestwise.inference.covariance import Errors, Estimate, M, Quantities
 from nestwise.inference.criteria import information_criteria
 from nestwise.inference.effects import Predicted, predicted
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.pooling import pool
+from nestwise.inference.seam import Model
 from nestwise.inference.wald import wald_test
 from nestwise.models.result import Call, Result
 from nestwise.report.summary import Table
@@ -39,8 +40,6 @@ class Fit(Result, Generic[M]):
     def of(cls, call: Call, data: Any, prepare: Callable[[Any], M]) -> Self:
         """Fit the model that ``prepare`` makes of each completed data set."""
         survey = call.options.get("survey")
-        robust = survey is not None or call.options.get("se") == "robust"
-        robust |= call.options.get("method") == "pairwise"
         estimates: list[Estimate[M]] = []
         with computing(), _statistical_causes():
             for frame in completions(data, survey):
@@ -49,7 +48,8 @@ class Fit(Result, Generic[M]):
                 if estimates:
                     _require_same_units(estimates[0].model.sample, model.sample)
                 like = (estimates[0].model, estimates[0].optimum) if estimates else None
-                estimates.append(Estimate.of(*model.solve(like), robust))
+                se = _errors(call.options.get("se"), model)
+                estimates.append(Estimate.of(*model.solve(like), se))
         return cls(call, tuple(estimates))
 
     @property
@@ -161,9 +161,19 @@ class Fit(Result, Generic[M]):
 
     def _notes_on_replicates(self) -> Iterator[str]:
         first = self.estimates[0]
-        if first.replicates is not None and np.allclose(first.replicates, first.optimum.theta, atol=1e-4):
+        if first.replicates is None:
+            return
+        failed = sum(estimate.replicates.failed for estimate in self.estimates if estimate.replicates)
+        if first.jackknifed:
+            if failed:
+                yield (
+                    f"Without one sampling unit the model could not be fitted, in {count(failed, 'case')}. Some "
+                    "parameter rests on that unit alone, and its error cannot be judged from the other units."
+                )
+            return
+        if np.allclose(first.replicates.theta, first.optimum.theta, atol=1e-4):
             yield "The replicate weights all give the full-sample estimates, so they say nothing about the errors."
-        if failed := sum(int(estimate.failed.sum()) for estimate in self.estimates):
+        if failed:
             yield f"{count(failed, 'replicate')} could not be fitted. The errors rest on the others."
 
     def _notes_on_sampling_units(self) -> Iterator[str]:
@@ -175,8 +185,8 @@ class Fit(Result, Generic[M]):
                 f"{count(lonely, 'stratum has', 'strata have')} one sampling unit, which is compared with the "
                 "mean of all units. That makes the errors a little too large; merging strata avoids it."
             )
-        if len(units.stratum) < FEW_CLUSTERS:
-            yield f"Sandwich errors from only {len(units.stratum)} units tend to be too small."
+        if len(units.stratum) < FEW_CLUSTERS and not self.estimates[0].jackknifed:
+            yield f"Sandwich errors from only {len(units.stratum)} units tend to be too small. Use se='jackknife'."
 
     @property
     def _objective(self) -> str:
@@ -186,13 +196,22 @@ class Fit(Result, Generic[M]):
 
     def _facts(self) -> list[tuple[str, str]]:
         first, weighting = self.estimates[0], self.model.weighting
-        errors = weighting.describe_errors() if first.design_based else "model-based"
-        if not first.design_based and np.isfinite(first.parameters.df).any():
-            errors += ", with Satterthwaite's df"
+        errors = first.describe_errors()
         if len(self.estimates) > 1:
             kind = "plausible values" if weighting.survey.plausible_values else "imputations"
             errors += f"; pooled over {len(self.estimates)} {kind} by Rubin's rules"
         return [*weighting.facts(), *first.model.facts(first.optimum), ("Errors", f"{errors}; 95% intervals")]
+
+
+def _errors(asked: Errors | None, model: Model) -> Errors:
+    """The kind of errors. Where the likelihood leaves out the design or the clusters, its own would be too small."""
+    if asked and model.weighting.replication:
+        raise InputError("The survey's replicates give the errors, so se has no effect. Leave it out.")
+    if model.kind in ("pseudo", "pairwise"):
+        if asked == "model":
+            raise InputError(f"{model.estimator.capitalize()} has no model-based errors. Leave se out.")
+        return asked or "jackknife"
+    return asked or ("jackknife" if model.ignores_clusters else "model")
 
 
 def _notes_on(estimate: Estimate[Any], quantities: Quantities) -> list[str]:

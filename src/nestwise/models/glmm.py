@@ -23,6 +23,7 @@ from nestwise.engine.nested import Nested
 from nestwise.engine.people import People
 from nestwise.engine.responses import Outcomes, Responses
 from nestwise.errors import InputError, some
+from nestwise.inference.covariance import Errors
 from nestwise.models.classes import person_weights
 from nestwise.models.fit import Fit
 from nestwise.models.generalised import GeneralisedModel
@@ -62,7 +63,7 @@ class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
         if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
             return super().notes
         note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
-        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='robust'."
+        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
         return (*super().notes, note + remedy)
 
     def _ratios(self) -> dict[str, str]:
@@ -77,7 +78,7 @@ def glmm(
     family: Literal["binomial", "poisson"] = "binomial",
     trials: str | None = None,
     offset: str | None = None,
-    se: Literal["model", "robust"] = "model",
+    se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> GeneralisedFit:
@@ -96,7 +97,8 @@ def glmm(
     offset
         A column that is added to the linear predictor, such as the log of the exposure.
     se
-        "robust" gives sandwich errors.
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey.
     survey
         Weights and design. They make the errors design-based.
     seed

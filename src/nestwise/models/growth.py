@@ -20,6 +20,7 @@ from nestwise.engine.mixture import Mixture
 from nestwise.engine.nested import Nested
 from nestwise.engine.waves import Waves
 from nestwise.errors import InputError, unknown
+from nestwise.inference.covariance import Errors
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.linear import Linear, RandomPart, needed
 from nestwise.models.mixture_fit import MixtureFit
@@ -53,7 +54,7 @@ def growth(
     wide: dict[str, list[str | float]] | None = None,
     starts: int | Any = None,
     prior: Literal["weak"] | None = None,
-    se: Literal["model", "robust"] = "model",
+    se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> MixtureFit[GrowthModel]:
@@ -103,7 +104,8 @@ def growth(
     prior
         "weak" adds one imagined person to the class logits, which keeps them finite.
     se
-        "robust" gives sandwich errors, clustered at the top level.
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey or where nothing varies by the clusters named.
     survey
         Weights and design. They make the errors design-based. The weighted unit is the person.
     seed

@@ -12,6 +12,7 @@ from nestwise.engine.answers import Answers
 from nestwise.engine.items import Items
 from nestwise.engine.mixture import Mixture
 from nestwise.errors import InputError, some
+from nestwise.inference.covariance import Errors
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.mixture_fit import MixtureFit
 from nestwise.models.profiles import ProfileModel
@@ -38,7 +39,7 @@ def lca(
     estimator: Literal["one-step", "two-step"] = "one-step",
     starts: int | Any = None,
     prior: Literal["weak"] | None = None,
-    se: Literal["model", "robust"] = "model",
+    se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> MixtureFit[ProfileModel]:
@@ -76,7 +77,8 @@ def lca(
     prior
         "weak" adds one imagined person, which keeps probabilities off 0 and logits finite.
     se
-        "robust" gives sandwich errors, clustered at the top level.
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey or where nothing varies by the clusters named.
     survey
         Weights and design. They make the errors design-based.
     seed

@@ -10,6 +10,7 @@ from nestwise.data.sample import Sample
 from nestwise.data.survey import Survey
 from nestwise.data.weights import Weighting
 from nestwise.errors import InputError
+from nestwise.inference.covariance import Errors
 from nestwise.models.bayes import BayesFit, require_bayes
 from nestwise.models.fit import Fit
 from nestwise.models.levels import WithLevels
@@ -40,7 +41,7 @@ def lmm(
     coefficient_prior: dict[str, str] | None = None,
     chains: int = 4,
     draws: int | None = None,
-    se: Literal["model", "robust"] = "model",
+    se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> WithLevels:
@@ -63,7 +64,8 @@ def lmm(
     draws
         For Bayes, the draws kept from each chain. By default, as many as the diagnostics need.
     se
-        "robust" gives sandwich errors, clustered at the top level.
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey or pairwise likelihood.
     survey
         Weights and design. They make the errors design-based.
     seed

@@ -214,7 +214,7 @@ def _errors(fit: Fit[Any]) -> list[str]:
         if replication.method == "fay":
             source += f" (factor {survey.fay})"
     elif first.design_based:
-        source = "the sandwich estimator"
+        source = "the delete-one jackknife" if first.jackknifed else "the sandwich estimator"
         if unit := survey.psu or (levels[-1].name if levels else None):
             source += f", clustered by {unit}"
         if survey.strata:
@@ -226,6 +226,8 @@ def _errors(fit: Fit[Any]) -> list[str]:
         if isinstance(fit.model, IntegratedModel) and fit.model.steps:
             source += ", allowing for the first step"
         return [f"Standard errors are model-based, and come from {source}."]
+    if first.jackknifed:
+        return [f"Standard errors come from {source}, and each test uses its effective degrees of freedom."]
     return [f"Standard errors come from {source}, with {count(weighting.df, 'degree')} of freedom."]
 
 

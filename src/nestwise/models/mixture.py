@@ -44,6 +44,10 @@ class MixtureModel(IntegratedModel):
         """A code per class. Classes with one code have the same role, and are numbered by their size."""
         return np.zeros(self.classes.membership.classes)
 
+    @property
+    def ignores_clusters(self) -> bool:
+        return bool(self.sample.clusters) and not (self.mixture.effects or self.classes.two_level)
+
     @cached_property
     def person_ids(self) -> pd.Index:
         """In the engine's order."""

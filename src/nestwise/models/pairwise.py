@@ -7,6 +7,7 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.data.design import whiten
+from nestwise.data.survey import NO_SURVEY
 from nestwise.data.weights import Tiers, Weighting
 from nestwise.engine.hierarchy import gram
 from nestwise.engine.nested import Nested
@@ -23,6 +24,7 @@ MOST_PAIRS = 5_000_000  # of cells; only random slopes make many
 @dataclass(frozen=True, eq=False)
 class PairwiseModel(MixedModel):
     cells: Cells = field(kw_only=True)
+    divisors: Floats = field(kw_only=True)  # (clusters,) of the weights of their pairs
 
     @classmethod
     def prepare(cls, linear: Linear) -> "PairwiseModel":
@@ -38,14 +40,21 @@ class PairwiseModel(MixedModel):
                 f"The random slopes take so many values that {cells.partners.sum():,} kinds of pair would be needed, "
                 f"and the limit is {MOST_PAIRS:,}. Round those predictors, or use method='ml'."
             )
-        return cls(Weighting.of(linear.sample, "raw"), linear, cells=cells)
+        scale = (linear.sample.survey or NO_SURVEY).scale
+        if scale == "effective":
+            raise InputError("Pairwise likelihood does not scale weights to an effective size. Leave scale out.")
+        # A row is in n − 1 pairs. Undivided, a cluster would count by the square of its size.
+        partners = np.maximum(linear.sample.levels[0].sizes - 1, 1)
+        divisors = np.ones(len(partners)) if scale == "raw" else partners
+        return cls(Weighting.of(linear.sample, "raw"), linear, cells=cells, divisors=divisors)
 
     @property
     def kind(self) -> Kind:
         return "pairwise"
 
     def objective(self, tiers: Tiers) -> Pairs:
-        return Pairs(self.linear.hierarchy, self.cells, tiers)
+        of_rows, of_clusters = tiers
+        return Pairs(self.linear.hierarchy, self.cells, [of_rows, of_clusters / self.divisors])
 
     @cached_property
     def nested(self) -> Nested:
@@ -63,6 +72,10 @@ class PairwiseModel(MixedModel):
 
     def loglik(self, optimum: Optimum) -> float:
         return super().loglik(optimum) / self.objective_scale
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        divided = (self.divisors > 1).any()
+        return [("Pairs", "each cluster's are divided by its size less one" if divided else "all at full weight")]
 
     def notes(self, optimum: Optimum) -> list[str]:
         notes = super().notes(optimum)

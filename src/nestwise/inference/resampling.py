@@ -1,0 +1,97 @@
+"""Errors from refits: under a survey's replicate weights, or leaving out one sampling unit at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nestwise import progress
+from nestwise.arrays import Floats, Ints
+from nestwise.data.weights import Tiers, Weighting
+from nestwise.engine.optimum import Optimum
+from nestwise.inference.sandwich import compact, design_deviations, influence
+from nestwise.inference.seam import Model
+
+# A refit differs from its linear approximation by about the unit's leverage. So among many units, only those that
+# carry a noticeable share of some variance are refitted, and the work stays linear in the size of the data.
+MOST_REFITS = 200
+NOTICEABLE_SHARE = 0.01
+MOST_APART = 2000  # units whose deviations are kept apart; the lighter ones hardly lower the degrees of freedom
+WEIGHTS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Resamples:
+    """The covariance of the coordinates is the sum of the outer products of all these deviations."""
+
+    theta: Floats  # (refits, coordinates)
+    scale: Floats  # (refits,) what multiplies a refit's deviation from the estimate
+    linear: Floats  # (coordinates, any) the deviations of the units that were not refitted
+    apart: int  # how many deviations, the refits' first, each belong to one unit
+    failed: int  # refits that found no maximum
+
+    def deviations(self, refitted: Floats, estimate: Floats, linear: Floats) -> Floats:
+        """Of any quantities, from their values in the refits (refits, quantities) and the others' deviations."""
+        return np.hstack([(refitted - estimate).T * self.scale, linear])
+
+
+def replicated(model: Model, optimum: Optimum) -> Resamples:
+    """The survey's own replicates. Those that can be fitted stand for those that cannot."""
+    replication = model.weighting.replication
+    assert replication is not None
+    theta = np.concatenate([model.refit(optimum, tiers) for tiers in model.weighting.replicates()])
+    fitted = np.isfinite(theta).all(axis=1)
+    scale = np.full(fitted.sum(), np.sqrt(replication.coefficient / fitted.mean()))
+    return Resamples(theta[fitted], scale, np.empty((theta.shape[1], 0)), len(scale), int((~fitted).sum()))
+
+
+def jackknife(model: Model, optimum: Optimum) -> Resamples:
+    """The stratified delete-one jackknife. A unit that is not refitted, or cannot be, keeps its linear deviation."""
+    units = model.weighting.units
+    linear = design_deviations(influence(model, optimum), units)
+    shares = (linear**2 / np.maximum((linear**2).sum(axis=0), 1e-300)).max(axis=1)
+    by_influence = np.argsort(-shares, kind="stable")
+
+    in_stratum = units.per_stratum[units.stratum]
+    worth_refitting = (in_stratum > 1) & ((len(shares) <= MOST_REFITS) | (shares > NOTICEABLE_SHARE))
+    chosen = np.sort(by_influence[worth_refitting[by_influence]][:MOST_REFITS])
+    refits = [model.refit(optimum, tiers) for tiers in _without(chosen, model.weighting)]
+    theta = np.concatenate([np.empty((0, len(optimum.theta))), *refits])
+    fitted = np.isfinite(theta).all(axis=1)
+    refitted = chosen[fitted]
+
+    others = by_influence[~np.isin(by_influence, refitted)]
+    kept_apart, merged = np.split(-linear[others], [MOST_APART])  # leaving a unit out takes its influence away
+    return Resamples(
+        theta=theta[fitted],
+        scale=np.sqrt(1 - 1 / in_stratum[refitted]),
+        linear=np.hstack([kept_apart.T, compact(merged)]),
+        apart=len(refitted) + len(kept_apart),
+        failed=int((~fitted).sum()),
+    )
+
+
+def effective_df(deviations: Floats, apart: int, design_df: float) -> Floats:
+    """The degrees of freedom of each variance that is summed from a row of squared deviations.
+
+    Where a few units carry the sum, it is as noisy as one from far fewer. Normal deviations of one size have a
+    kurtosis of 3, and give about as many degrees of freedom as there are units.
+    """
+    squares = deviations**2
+    relative = squares[:, :apart] / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+    return np.minimum(3 / np.maximum((relative**2).sum(axis=1), 1e-300), design_df)
+
+
+def _without(chosen: Ints, weighting: Weighting) -> Iterator[Tiers]:
+    """The weights without each chosen unit, whose stratum makes up for it, a batch at a time."""
+    units = weighting.units
+    *lower, top = weighting.tiers
+    step = max(1, WEIGHTS_AT_ONCE // len(weighting.sample.rows))
+    for first in range(0, len(chosen), step):
+        progress.step(f"Jackknife: {first} of {len(chosen)} units")
+        left_out = chosen[first : first + step, None]
+        stratum = units.stratum[left_out]
+        n = units.per_stratum[stratum]
+        factors = np.where(units.stratum[units.of_cluster] == stratum, n / (n - 1), 1.0)
+        factors[units.of_cluster == left_out] = 0
+        yield [*(np.broadcast_to(tier, (len(factors), tier.shape[1])) for tier in lower), top * factors]
