@@ -16,6 +16,7 @@ from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
 from nestwise import progress
+from nestwise.engine.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -32,8 +33,10 @@ _SETTINGS: dict[str, Any] = {
 def kernel(function: Function) -> Function:
     """Compile on first use."""
     compiled = numba.njit(nogil=True, **_SETTINGS)(function)
-    with suppress(RuntimeError):  # no folder is writable, so each process compiles anew
-        compiled.enable_caching()
+    with suppress(
+        RuntimeError, OSError
+    ):  # no folder is writable or the source is zipped, so each process compiles anew
+        compiled._cache = KernelCache(function)  # as `enable_caching` does with Numba's own
     return cast(Function, compiled)
 
 
