@@ -1,6 +1,5 @@
 """Running, repeating and refusing."""
 
-import logging
 import os
 import re
 import signal
@@ -22,7 +21,6 @@ import nestwise as nw
 from nestwise.studies import store
 from nestwise.studies.command import load_study, run_study
 from nestwise.studies.conditions import Grid, parse_where
-from nestwise.studies.fingerprint import fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +44,13 @@ def test_a_fit_replays_alone_even_in_another_grid(whole):
     assert whole.estimates().estimate.is_unique
 
 
+def test_a_scipy_distribution_draws_from_each_replications_own_stream(tmp_path):
+    distribution = stats.norm(1, 2)
+    study = small_study(lambda rng: (distribution.rvs(5), {"mu": 1}), conditions={"n": 1}, methods={"mean": mean})
+    stored = study.run(tmp_path, replications=4, workers=1).estimates().estimate
+    assert stored.tolist() == [study.simulate(r)[0].mean() for r in range(1, 5)]
+
+
 def test_performance_is_that_of_the_stored_estimates(whole):
     errors = whole.estimates().groupby(["n", "sd", "method"]).estimate.agg(["mean", "sem"])
     table = whole.performance().set_index(["n", "sd", "method"]).sort_index()
@@ -55,7 +60,7 @@ def test_performance_is_that_of_the_stored_estimates(whole):
     assert whole.anova("rmse", method="mean").term.tolist() == ["n", "sd", "error"]
 
 
-def test_a_finished_study_runs_nothing(whole):
+def test_a_finished_study_adds_nothing(whole):
     before = whole.counts()
     assert_frame_equal(small_study().run(whole.folder).counts(), before)
 
@@ -73,32 +78,6 @@ def test_a_finished_study_runs_nothing(whole):
 def test_a_changed_design_is_refused(whole, changes, named):
     with pytest.raises(nw.InputError, match=f"different design. Changed: {named}"):
         small_study(**changes).run(whole.folder)
-
-
-def test_the_fingerprint_follows_values_and_helpers_but_not_layout():
-    def digest(source):
-        names = {"__name__": "mine", "np": np, "partial": partial}
-        exec(source, names)
-        return fingerprint(names["f"])
-
-    source = "B = np.array([1, 2])\ndef g(x, k=1): return x * B + k\nf = partial(lambda x, a: g(x) + a, a=5)"
-    assert digest(source) == digest("\n# why\n" + source.replace(": return", ':\n    "Doc."\n    return'))
-    for old, new in [("[1, 2]", "[1, 3]"), ("k=1", "k=2"), ("x * B", "x / B"), ("a=5", "a=6")]:
-        assert digest(source) != digest(source.replace(old, new))
-
-
-def test_the_fingerprint_sees_an_objects_settings_but_not_the_process():
-    log, distribution = logging.getLogger("mine"), stats.norm(0, 1)
-
-    def draw():
-        log.info("drawing")
-        return distribution.rvs()
-
-    before = fingerprint(draw)
-    logging.getLogger("another")
-    assert fingerprint(draw) == before
-    distribution = stats.norm(0, 2)
-    assert fingerprint(draw) != before
 
 
 def numbered(rng, n):

@@ -42,7 +42,9 @@ def run_study(
     """
     from nestwise.studies.conditions import parse_where
     from nestwise.studies.records import FAILED
+    from nestwise.studies.results import check_folder
 
+    check_folder(Path(out))
     results = load_study(name_or_file).run(
         out, replications=replications, where=parse_where(where or []), workers=workers, scheduler=scheduler
     )
@@ -81,7 +83,7 @@ def _execute(path: Path) -> dict[str, object]:
     module = sys.modules["_nestwise_study"] = ModuleType("_nestwise_study")
     module.__file__ = str(path.resolve())
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
     finally:
         del sys.modules["_nestwise_study"]
     return vars(module)

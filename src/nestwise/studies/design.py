@@ -68,6 +68,12 @@ class Design:
             "methods": list(self.methods),
             "select": self.select,
             "timeout": self.timeout,
+        }
+
+    def fingerprints(self) -> dict[str, str]:
+        """The same for its code. Python's syntax trees differ from version to version."""
+        return {
+            "fingerprint": "source and values",
             "Python version": f"{sys.version_info.major}.{sys.version_info.minor}",
             "code of the generator": fingerprint(self.generate),
             **{f"code of method {name}": fingerprint(method) for name, method in self.methods.items()},

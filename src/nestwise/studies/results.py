@@ -1,5 +1,6 @@
 """The tables of a study, read from its store one condition at a time."""
 
+import csv
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nestwise.errors import InputError, count, unknown
+from nestwise.report.save import csv_text, write_atomically
 from nestwise.report.selection import rows_where
 from nestwise.report.summary import Printable, Section, Summary, Table
 from nestwise.studies import store
@@ -36,6 +38,20 @@ COLUMNS = {
 }
 _PRINTED = ("truth", "bias", "bias_mcse", "rmse", "coverage")
 _PRINTED_ROWS = 60
+_SAVED = ("performance", "scores", "selection", "counts", "failures")
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder in which a study's table would replace some other file, such as its data."""
+    for name in _SAVED:
+        path, columns = folder / f"{name}.csv", set(COLUMNS[name])
+        if path.exists() and not (path.is_file() and columns <= _header(path)):
+            raise InputError(f"{path} is not a study's table, and would be replaced. Choose another folder.")
+
+
+def _header(path: Path) -> set[str]:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return set(next(csv.reader(file), []))
 
 
 class Results(Printable):
@@ -127,9 +143,8 @@ class Results(Printable):
 
     def save(self) -> None:
         """Write the tables into the folder as CSV files."""
-        from nestwise.report.save import csv_text, write_atomically
-
-        for name in ("performance", "scores", "selection", "counts", "failures"):
+        check_folder(self.folder)
+        for name in _SAVED:
             table, path = getattr(self, name)(), self.folder / f"{name}.csv"
             if len(table) or name == "performance":
                 write_atomically(path, csv_text(table))
@@ -171,6 +186,11 @@ class Results(Printable):
             notes.append(f"{count(deaths, 'worker')} died or left. Their work was repeated on the same data.")
         if silent and not self._design["select"]:
             notes.append(f"No estimate of {', '.join(silent)} has the name of a parameter in the truth.")
+        if (adopted := self._design.get("adopted")) and adopted["repeated"] < adopted["stored"]:
+            notes.append(
+                f"The first {adopted['stored']:,} data sets were stored without a fingerprint of the study's source. "
+                f"Before it was continued, {adopted['repeated']:,} of them were run again, with the same results."
+            )
         if len(software) > 1:
             notes.append(f"The study was run under different versions: {'; '.join(software)}.")
         return notes

@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-import cloudpickle
 from loky import cpu_count
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from nestwise.errors import InputError, count
 from nestwise.progress import wanted
+from nestwise.studies import replay
 from nestwise.studies.design import Design
 from nestwise.studies.executors import Pool, dask_pool, local_pool
 from nestwise.studies.records import FAILED, Outcome, Task
 from nestwise.studies.store import Writer
+from nestwise.studies.streams import pickled
 from nestwise.studies.supervisor import Job, Report, run_batch
 
 BATCH_SECONDS = 1.0
@@ -59,11 +60,9 @@ class Backlog:
 
 
 def run(design: Design, store: Writer, backlog: Backlog, workers: int | None, scheduler: str | None) -> None:
-    """Work off the backlog."""
-    if not backlog.left:
-        return
+    """Check that the design gives what is stored, then work off the backlog."""
     try:
-        job = Job(uuid.uuid4().hex, cloudpickle.dumps(design), list(design.methods), design.timeout)
+        job = Job(uuid.uuid4().hex, pickled(design), list(design.methods), design.timeout)
     except Exception as error:
         raise InputError(
             f"The study cannot be sent to workers: {error}. Open files and connections inside its functions."
@@ -73,7 +72,23 @@ def run(design: Design, store: Writer, backlog: Backlog, workers: int | None, sc
     else:
         opened = dask_pool(job.token, scheduler, lambda death: store.add([], [death]))
     with opened as pool, _progress() as progress:
+        if store.has_results:
+            repeated = replay.verify(store, lambda tasks: _repeat(job, pool, tasks, progress))
+            if backlog.left:
+                store.adopt(repeated)
         _drain(job, pool, backlog, store, progress)
+
+
+def _repeat(job: Job, pool: Pool, tasks: list[Task], progress: Progress) -> list[Outcome]:
+    bar = progress.add_task("Checking stored results", total=len(tasks))
+    batches = min(len(tasks), 4 * max(pool.slots(), 1))
+    futures = [pool.executor.submit(run_batch, job, tasks[first::batches]) for first in range(batches)]
+    outcomes = []
+    for future in futures:
+        outcomes += future.result().outcomes
+        progress.update(bar, completed=len(outcomes) // len(job.methods))
+    progress.remove_task(bar)
+    return outcomes
 
 
 def _drain(job: Job, pool: Pool, backlog: Backlog, store: Writer, progress: Progress) -> None:

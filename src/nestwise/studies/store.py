@@ -1,6 +1,7 @@
 """A study's SQLite file. One process writes it; any number may read it meanwhile."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -39,9 +40,70 @@ _SCHEMA = (
 class Writer:
     """Adds whole replications, each batch in one transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._db = connection
+    def __init__(self, connection: sqlite3.Connection, folder: Path, design: Design) -> None:
+        """Records the design in a store without results, and otherwise insists that it is unchanged."""
+        self._db, self.folder, self._cells = connection, folder, design.grid.cells
         self._parameters = {key: number for number, key in parameters(connection).items()}
+        self._record = {name: json.dumps(value) for name, value in design.record().items()}
+        self._code = {name: json.dumps(value) for name, value in design.fingerprints().items()}
+        self._software = ", ".join(f"{name} {version(name)}" for name in ("nestwise", "numpy", "scipy"))
+        self.has_results = bool(connection.execute("SELECT 1 FROM fits LIMIT 1").fetchall())
+        if not self.has_results:
+            self._begin()
+        stored = dict(connection.execute("SELECT name, value FROM design").fetchall())
+        self.fingerprinted = stored.get("fingerprint") == self._code["fingerprint"]
+        self.same_software = (self._software,) in connection.execute("SELECT versions FROM software").fetchall()
+        binding = self._record | self._code if self.fingerprinted else self._record
+        if changed := [name for name in binding if stored.get(name) != binding[name]]:
+            raise InputError(
+                f"{folder} holds results of a different design. Changed: {some(changed)}. "
+                "Run into another folder, or undo the change to continue this one."
+            )
+
+    def _begin(self) -> None:
+        for table in ("design", "conditions", "software"):
+            self._db.execute(f"DELETE FROM {table}")
+        _insert(self._db, "design", list((self._record | self._code).items()))
+        _insert(self._db, "conditions", list(enumerate(map(identity, self._cells))))
+        _insert(self._db, "software", [(self._software,)])
+
+    def adopt(self, repeated: int) -> None:
+        """Record what continues the store, now that it has repeated so many of the stored replications."""
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO software VALUES (?)", (self._software,))
+            if not self.fingerprinted:
+                earlier = {name: value for name, value in stored_design(self._db).items() if name in self._code}
+                adopted = {"repeated": repeated, "stored": sum(1 for _ in self.costs()), "fingerprints": earlier}
+                rows = [*self._code.items(), ("adopted", json.dumps(adopted))]
+                self._db.executemany("INSERT OR REPLACE INTO design VALUES (?, ?)", rows)
+
+    def levels(self, task: Task) -> str:
+        return identity(self._cells[task.condition])
+
+    def costs(self) -> Iterator[tuple[Task, float]]:
+        """Each stored replication and its seconds: the first ones first, and among them the quickest."""
+        query = "SELECT condition, replication, total(seconds) FROM fits GROUP BY 1, 2 ORDER BY 2, 3"
+        return ((Task(condition, number), seconds) for condition, number, seconds in self._db.execute(query))
+
+    def outcomes(self, task: Task) -> list[Outcome]:
+        """A stored replication, as it was added."""
+
+        def rows(table: str) -> list[Any]:
+            found = self._db.execute(f"SELECT * FROM {table} WHERE condition = ? AND replication = ?", task)
+            return [[math.nan if value is None else value for value in row[2:]] for row in found]
+
+        keys = {number: key for key, number in self._parameters.items()}
+        fits = {
+            method: Outcome(task, method, status, seconds, message, {}, {}, {})
+            for method, status, seconds, message in rows("fits")
+        }
+        for method, parameter, *numbers in rows("estimates"):
+            fits[method].estimates[keys[parameter]] = tuple(numbers)
+        for method, measure, group, value in rows("scores"):
+            fits[method].scores[measure, group] = value
+        for method, criterion, value in rows("criteria"):
+            fits[method].criteria[criterion] = value
+        return list(fits.values())
 
     def has(self, task: Task) -> bool:
         query = "SELECT 1 FROM fits WHERE condition = ? AND replication = ? LIMIT 1"
@@ -90,8 +152,8 @@ def writing(folder: Path, design: Design) -> Iterator[Writer]:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
                 _create(db)
             _check_format(db, folder)
-            _adopt(db, folder, design)
-        yield Writer(db)
+            writer = Writer(db, folder, design)
+        yield writer
 
 
 @contextmanager
@@ -127,25 +189,6 @@ def _check_format(db: sqlite3.Connection, folder: Path) -> None:
             f"{folder / FILE} has format {found}, and this nestwise reads format {VERSION}. "
             "Use the version that wrote it, or another folder."
         )
-
-
-def _adopt(db: sqlite3.Connection, folder: Path, design: Design) -> None:
-    """Record the design in a store without results; otherwise insist that it is unchanged."""
-    record = {name: json.dumps(value) for name, value in design.record().items()}
-    if db.execute("SELECT 1 FROM fits LIMIT 1").fetchall():
-        stored = dict(db.execute("SELECT name, value FROM design").fetchall())
-        if changed := [name for name in record if stored.get(name) != record[name]]:
-            raise InputError(
-                f"{folder} holds results of a different design. Changed: {some(changed)}. "
-                "Run into another folder, or undo the change to continue this one."
-            )
-    else:
-        for table in ("design", "conditions", "software"):
-            db.execute(f"DELETE FROM {table}")
-        _insert(db, "design", list(record.items()))
-        _insert(db, "conditions", list(enumerate(map(identity, design.grid.cells))))
-    versions = ", ".join(f"{name} {version(name)}" for name in ("nestwise", "numpy", "scipy"))
-    db.execute("INSERT OR IGNORE INTO software VALUES (?)", (versions,))
 
 
 def _insert(db: sqlite3.Connection, table: str, rows: list[Any]) -> None:

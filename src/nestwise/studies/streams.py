@@ -1,10 +1,13 @@
 """Random streams that depend on what is drawn, never on when or where."""
 
 import hashlib
+import io
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import cloudpickle
 import numpy as np
 
 
@@ -35,3 +38,30 @@ def globals_restored() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)  # noqa: NPY002
         random.setstate(python_state)
+
+
+def global_generators() -> tuple[Any, Any]:
+    """The objects behind the functions of ``np.random`` and of ``random``."""
+    return np.random.get_state.__self__, random.getstate.__self__  # type: ignore[attr-defined]
+
+
+def pickled(design: object) -> bytes:
+    """For a worker, where whatever draws from a global generator must draw from the worker's, which is seeded.
+
+    A SciPy distribution holds that generator. With a copy of it, every worker would draw the same data.
+    """
+    out = io.BytesIO()
+    _Pickler(out).dump(design)
+    return out.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        for position, generator in enumerate(global_generators()):
+            if value is generator:
+                return _global_generator, (position,)
+        return super().reducer_override(value)
+
+
+def _global_generator(position: int) -> Any:
+    return global_generators()[position]
