@@ -8,7 +8,7 @@ import pytest
 import nestwise
 
 ROOT = Path(nestwise.__file__).parent
-BASE = {"arrays", "errors", "options", "progress", "vocabulary", "__version__"}
+BASE = {"arrays", "errors", "options", "progress", "text", "vocabulary", "__version__"}
 ALLOWED = {
     "engine": {"arrays", "progress"},
     "data": BASE,

@@ -5,6 +5,8 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -151,6 +153,14 @@ def test_missing_codes(output, codes):
         (f"{LMM} --plausible-values '{{'", "not valid JSON"),
         (f"{LMM} --value-added x", "no random term"),
         (f"{LMM} --save pupils.csv", "pupils.csv"),
+        (f"{LMM} --save Pupils.CSV", "replace the input"),
+        (f"{LMM} --report absent/../pupils.csv", "replace the input"),
+        ("lmm 'y ~ absent' pupils.csv --value-added Intercept --save w.csv --table w-value_added.csv", "same file"),
+        ("lmm 'y ~ absent' pupils.csv --also 'y ~ 1' --save w.tsv --report W-Comparison.tsv", "same file"),
+        ("lmm 'y ~ absent' pupils.csv --report é.html --table e\u0301.html", "same file"),
+        ("lca a,absent pupils.csv --save w.csv --table w-posterior.csv", "same file"),
+        ("lca a,absent w-posterior.csv --save w.csv", "replace the input"),
+        ("describe w-correlations.csv --cluster school --save w.csv", "replace the input"),
         (f"{LMM} --save fit.doc", "must end in"),
         (f"{LMM} --save absent/fit.csv", "absent"),
         (f"growth '{GROWTH}' waves.csv", "person"),
@@ -176,6 +186,12 @@ def test_help_lists_the_shared_options(output, name):
 def in_a_process(command):
     arguments = [sys.executable, "-m", "nestwise", *shlex.split(command)]
     return subprocess.run(arguments, capture_output=True, text=True, check=False)
+
+
+def test_an_output_does_not_replace_the_printed_one(capsys):
+    with Path("fit.txt").open("w") as file, redirect_stdout(file):
+        assert run(shlex.split(f"{LMM} --table fit.txt")) == 2
+    assert "already goes to" in capsys.readouterr().err
 
 
 def test_a_process_prints_only_json():

@@ -4,9 +4,14 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
+from nestwise.text import printable, visible
+
 
 class InputError(ValueError):
     """The data or the options cannot be used. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(visible(super().__str__(), keep="\n"))
 
 
 def some(values: Iterable[object], limit: int = 5) -> str:

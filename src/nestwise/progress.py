@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from nestwise.text import visible
+
 PATIENCE = 2.0  # seconds of silence before a fit shows what it is doing
 
 
@@ -19,7 +21,7 @@ def wanted() -> bool:
 @cache
 def announce_compiling() -> None:
     if wanted():
-        print("nestwise: compiling its numerical routines, which is needed once …", file=sys.stderr)
+        print("nestwise: compiling its numerical routines, which is needed once", file=sys.stderr)
 
 
 class _Display:
@@ -32,12 +34,13 @@ class _Display:
         elapsed = time.monotonic() - self.started
         if elapsed < self.patience:
             return
-        if self.status is None:
-            from rich.console import Console
+        from rich.console import Console
+        from rich.text import Text
 
+        if self.status is None:
             self.status = Console(stderr=True).status("")
             self.status.start()
-        self.status.update(f"{text} ({elapsed:.0f} s)")
+        self.status.update(Text(f"{visible(text)} ({elapsed:.0f} s)"))
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)

@@ -59,7 +59,7 @@ def model(name: str) -> Command:
 
     def action(typed: dict[str, Any]) -> None:
         outputs = replace(kind(**values(wishes, typed)), also=typed.get("also"))  # formulas hold commas
-        outputs.check(typed["file"])
+        outputs.check(typed["file"], outputs.table_names())
         data = _read(typed)
         columns = list(data.columns)
         options, survey = values(own, typed, columns), values(design, typed, columns)
@@ -85,7 +85,7 @@ def describe() -> Command:
 
     def action(typed: dict[str, Any]) -> None:
         outputs = Outputs(**values(wishes, typed))
-        outputs.check(typed["file"])
+        outputs.check(typed["file"], ["variables", "correlations", "scales", "agreement"])
         data = _read(typed, everything="variables" not in typed)
         found = nw.describe(data=data, **values(own, typed, list(data.columns)))
         publish(outputs, [found], found.tables(), {"notes": found.notes}, typed["file"])

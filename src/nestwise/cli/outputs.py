@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import pandas as pd
 import nestwise as nw
 from nestwise.cli.signatures import flag
 from nestwise.errors import InputError
-from nestwise.report.save import check_target, save_tables
+from nestwise.report.save import check_targets, save_tables
 from nestwise.report.summary import with_ids
 
 Tables = dict[str, pd.DataFrame]
@@ -51,17 +53,29 @@ class Outputs:
     should_weight: bool = False
     prior_sensitivity: bool = False
 
-    def check(self, source: Path) -> None:
-        """Refuse an unusable target before the fit, not after it."""
-        targets = [value for field in fields(self) if isinstance(value := getattr(self, field.name), Path)]
-        if len({check_target(target, [source]) for target in targets}) < len(targets):
-            raise InputError("Two outputs are to be written to the same file. Give each its own.")
+    def check(self, source: Path, tables: Iterable[str]) -> None:
+        """Refuse an unusable target, before the fit and again before any output. ``tables`` are those to be saved."""
         for target, endings in (
             (self.save, (".xlsx", ".csv", ".tsv")),
             (self.table, (".txt", ".html", ".tex", ".csv")),
         ):
             if target and target.suffix.lower() not in endings:
                 raise InputError(f"The name of {str(target)!r} must end in {' or '.join(endings)}.")
+        targets = [*filter(None, [self.report, self.table]), *(_files(self.save, tables) if self.save else ())]
+        check_targets(targets, [source])
+        for target in filter(_is_standard_output, targets):
+            raise InputError(f"The printed output already goes to {str(target)!r}. Give each output its own file.")
+
+    def table_names(self) -> list[str]:
+        """The tables that these options can lead to."""
+        asked = {
+            "value_added": ["value_added"],
+            "also": ["comparison"],
+            "prior_sensitivity": ["priors"],
+            "should_weight": ["effective_sizes", "informativeness", "weightings"],
+        }
+        names = [name for option, own in asked.items() if getattr(self, option) for name in own]
+        return ["parameters", "diagnostics", "draws", *names]
 
     def follow_ups(self, fit: Any, data: pd.DataFrame) -> tuple[list[Any], Tables]:
         """Further results to print, and their tables."""
@@ -137,6 +151,11 @@ class ClassOutputs(Outputs):
     class_outcomes: list[str] | None = None
     of_clusters: bool = False
 
+    def table_names(self) -> list[str]:
+        steps = [name for name in ("class_predictors", "class_outcomes") if getattr(self, name)]
+        names = [name + part for name in steps for part in ("", "_omnibus", "_pairwise")]
+        return [*super().table_names(), "posterior", "cluster_posterior", *["residuals"] * self.residuals, *names]
+
     def follow_ups(self, fit: Any, data: pd.DataFrame) -> tuple[list[Any], Tables]:
         shown, tables = super().follow_ups(fit, data)
         if self.residuals:
@@ -183,23 +202,31 @@ def publish(
     source: Path,
     saved_only: Tables | None = None,
 ) -> None:
+    saved = tables | (saved_only or {})
+    outputs.check(source, saved)
     if outputs.json:
         records = {name: with_ids(table).to_dict("records") for name, table in tables.items()}
         print(json.dumps(_jsonable({**facts, **records}), allow_nan=False))
     else:
         print("\n\n".join(map(str, shown)))
     if outputs.save:
-        _save(tables | (saved_only or {}), outputs.save, source)
+        for path, names in _files(outputs.save, saved).items():
+            save_tables({name: saved[name] for name in names}, path, protect=[source])
 
 
-def _save(tables: Tables, target: Path, source: Path) -> None:
+def _files(target: Path, tables: Iterable[str]) -> dict[Path, list[str]]:
     """A workbook holds every table. A text file holds the first, and each of the others gets a file beside it."""
+    first, *others = tables
     if target.suffix.lower() == ".xlsx":
-        save_tables(tables, target, protect=[source])
-        return
-    for number, (name, table) in enumerate(tables.items()):
-        path = target.with_stem(f"{target.stem}-{name}") if number else target
-        save_tables({name: table}, path, protect=[source])
+        return {target: [first, *others]}
+    return {target: [first]} | {target.with_stem(f"{target.stem}-{name}"): [name] for name in others}
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.expanduser().stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:  # the file is new, or standard output is no file
+        return False
 
 
 def _jsonable(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from nestwise.errors import InputError
 from nestwise.options import check_options
+from nestwise.text import printable
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -95,7 +96,7 @@ class Survey:
 
     def __repr__(self) -> str:
         given = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
-        return f"nw.Survey({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
+        return printable(f"nw.Survey({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})")
 
     @property
     def completing(self) -> set[str]:

@@ -14,11 +14,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from nestwise import __version__
 from nestwise.errors import InputError
 from nestwise.report.summary import Summary
+from nestwise.text import visible
 
 LIBRARIES = ("NumPy", "SciPy", "pandas")
 _TEMPLATES = Environment(
     loader=PackageLoader("nestwise.report"),
     autoescape=True,
+    finalize=lambda value: visible(value) if type(value) is str else value,  # markup is a subclass, and is done
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

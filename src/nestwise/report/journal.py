@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 from nestwise.report.summary import Summary
+from nestwise.text import visible
 
 Cell = tuple[str, str]  # an estimate, and its stars and uncertainty
 Row = tuple[str, list[Cell]]
@@ -28,14 +29,14 @@ _LATEX = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Journal(Summary):
     """``parts`` are groups of rows under a heading. One without a heading is set off by a rule."""
 
     models: tuple[str, ...] = ()
     parts: tuple[tuple[str, list[Row]], ...] = ()
 
-    def text(self) -> str:
+    def _text(self) -> str:
         rows = [row for _, part in self.parts for row in part]
         stub = max(
             *(_width(name) + 2 for name, _ in rows),
@@ -61,7 +62,7 @@ class Journal(Summary):
             lines += [heading or rule, *(line("  " * bool(heading) + name, cells) for name, cells in part)]
         return "\n".join([*lines, rule, Summary("", notes=self.notes).text()])
 
-    def html(self) -> str:
+    def _html(self) -> str:
         rule, span = "border-top:1px solid", 1 + 2 * len(self.models)
         heads = "".join(
             f'<th scope="col" colspan="2" style="text-align:center">{escape(model)}</th>' for model in self.models
@@ -118,7 +119,7 @@ def _minus(number: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in re.sub(r"[\s\x00-\x1f]+", " ", text))
+    return "".join(_LATEX.get(character, character) for character in visible(re.sub(r"[ \t\r\n]+", " ", text)))
 
 
 def _latex_row(name: str, cells: list[Cell], stacked: bool) -> list[str]:

@@ -7,13 +7,15 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from nestwise.errors import InputError, count, some
+from nestwise.text import visible
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -32,6 +34,17 @@ def check_target(path: str | Path, protect: Iterable[str | Path] = ()) -> Path:
     if obstacle:
         raise _unwritable(path, obstacle)
     return target
+
+
+def check_targets(paths: Iterable[str | Path], protect: Sequence[str | Path] = ()) -> None:
+    """Refuse outputs of which one cannot be written, or could replace another."""
+    taken: dict[str, tuple[int, str | Path]] = {}
+    for position, path in enumerate(paths):
+        first, name = taken.setdefault(_folded(check_target(path, protect)), (position, path))
+        if first != position:
+            raise InputError(
+                f"Two outputs would go to the same file: {str(name)!r} and {str(path)!r}. Give each its own name."
+            )
 
 
 def write_atomically(path: str | Path, content: str | bytes, *, protect: Iterable[str | Path] = ()) -> None:
@@ -83,12 +96,19 @@ def csv_text(frame: pd.DataFrame, *, separator: str = ",") -> str:
     return out.getvalue()
 
 
+def _folded(path: Path) -> str:
+    """Windows and macOS take names that differ only in case, or in how an accent is encoded, for one file."""
+    return unicodedata.normalize("NFD", str(path)).casefold()
+
+
 def _obstacle(target: Path, inputs: list[Path]) -> str | None:
     if not target.parent.is_dir():
         return f"there is no folder {str(target.parent)!r}"
-    if target.exists():
-        if any(source.exists() and target.samefile(source) for source in inputs):
+    for source in inputs:
+        linked = target.exists() and source.exists() and target.samefile(source)
+        if linked or _folded(target) == _folded(source.resolve()):
             return "that would replace the input file"
+    if target.exists():
         if not target.is_file():
             return "it is a folder" if target.is_dir() else "it is not an ordinary file"
         if not os.access(target, os.W_OK):
@@ -109,7 +129,7 @@ def _rows(frame: pd.DataFrame) -> list[tuple[object, ...]]:
     ]
     columns = [*levels, *(column for _, column in frame.items())]
     header = tuple(" ".join(map(str, c.name)) if isinstance(c.name, tuple) else str(c.name) for c in columns)
-    return [header, *zip(*(map(_plain, column) for column in columns), strict=True)]
+    return [tuple(map(_plain, header)), *zip(*(map(_plain, column) for column in columns), strict=True)]
 
 
 def _repeats_column(frame: pd.DataFrame, level: int) -> bool:
@@ -123,7 +143,7 @@ def _plain(value: object) -> object:
         return None
     if isinstance(value, np.number | np.bool_):
         return value.item()
-    return value if isinstance(value, int | float) else str(value)
+    return value if isinstance(value, int | float) else visible(str(value), keep="\t\r\n")
 
 
 def _inert(cell: object) -> object:

@@ -3,12 +3,14 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from html import escape
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+
+from nestwise.text import printable, visible
 
 WIDTH, WIDEST = 100, 140  # of prose, and of a table
 CRITERIA = ("aic", "aic3", "aicc", "caic", "bic", "bic_clusters", "sabic")
@@ -23,7 +25,7 @@ class Section:
     remark: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
     """A title, labelled facts, tables and notes."""
 
@@ -33,6 +35,18 @@ class Summary:
     notes: tuple[str, ...] = ()
 
     def text(self) -> str:
+        return _respelled(self, visible)._text()
+
+    def html(self) -> str:
+        return _respelled(self, visible)._html()
+
+    def __repr__(self) -> str:
+        return _respelled(self, lambda text: printable(visible(text)))._text()
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+    def _text(self) -> str:
         indent = max((len(label) for label, _ in self.facts), default=0) + 2
         parts = ["\n".join([self.title, *(_wrap(text, label.ljust(indent)) for label, text in self.facts)])]
         for section in self.sections:
@@ -42,7 +56,7 @@ class Summary:
             parts.append("\n".join(["Notes", *(_wrap(note, "  - ") for note in self.notes)]))
         return "\n\n".join(filter(None, parts))
 
-    def html(self) -> str:
+    def _html(self) -> str:
         facts = "".join(
             f'<tr><th style="text-align:left">{escape(label)}</th><td style="text-align:left">{escape(text)}</td></tr>'
             for label, text in self.facts
@@ -64,7 +78,7 @@ class Printable:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self.summary().text()
+        return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary().html()
@@ -91,6 +105,21 @@ class Table(Printable, pd.DataFrame):
     def summary(self) -> Summary:
         shown = with_ids(self).dropna(axis=1, how="all")
         return Summary(self.title, sections=(Section("", shown),), notes=self.notes)
+
+
+def _respelled(part: Any, spell: Callable[[str], str]) -> Any:
+    """A summary, or any part of one, with ``spell`` applied to all of its text. Layout comes later, to stay aligned."""
+    if isinstance(part, Summary | Section):
+        return replace(part, **{field.name: _respelled(getattr(part, field.name), spell) for field in fields(part)})
+    if isinstance(part, tuple | list):
+        return tuple(_respelled(each, spell) for each in part)
+    if isinstance(part, pd.DataFrame):
+        table = part.set_axis([spell(str(name)) for name in part.columns], axis=1)
+        for position, (_, column) in enumerate(part.items()):
+            if column.dtype.kind == "O":
+                table.isetitem(position, np.array([spell(_cell(value)) for value in column], object))
+        return table
+    return spell(part) if isinstance(part, str) else part
 
 
 def with_ids(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -13,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from nestwise.arrays import Ints
+from nestwise.text import visible
 
 WIDTH = 7.0  # inches: a journal's two columns
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito's
@@ -39,10 +39,13 @@ class Plot(Figure):
 
     def finished(self, caption: str) -> Self:
         """Add the caption, and have every label drawn as it is written, never as mathematics."""
-        self.caption = " ".join(caption.split())
+        self.caption = visible(" ".join(caption.split()))
+        for axis in (axis for ax in self.axes for axis in (ax.xaxis, ax.yaxis)):
+            if isinstance(formatter := axis.get_major_formatter(), FuncFormatter):  # it writes the labels at each draw
+                axis.set_ticklabels([visible(str(formatter(at)), keep="\n") for at in axis.get_majorticklocs()])
         for text in self.findobj(Text):
             if text.get_text():
-                text.set(text=re.sub(r"[\x00-\x09\x0b-\x1f]", " ", text.get_text()), parse_math=False, usetex=False)
+                text.set(text=visible(text.get_text(), keep="\n"), parse_math=False, usetex=False)
         return self
 
     def _repr_png_(self) -> bytes:
@@ -145,7 +148,7 @@ def row_height(labels: Iterable[str], series: int = 1, width: int = 34) -> float
 
 
 def wrap(text: str, width: int) -> str:
-    return textwrap.fill(text, width, max_lines=4, placeholder=" …")
+    return textwrap.fill(visible(text, keep="\t\r\n"), width, max_lines=4, placeholder=" …")
 
 
 def dodge(position: int, series: int, step: float) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from nestwise.report.estimates import Wording
 from nestwise.report.naming import KEYS, parameter_names
@@ -22,6 +23,7 @@ def power(table: pd.DataFrame, factors: Sequence[str]) -> Plot:
             [handles[str(level)]] = ax.plot(line[x], line["power"], **style)
             ax.fill_between(line[x], line["lower"], line["upper"], color=style["color"], alpha=0.2, linewidth=0)
         ax.set_ylim(0, 1.02)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         canvas.title(ax, str(name), 84 // min(len(panels), 3))
     canvas.label_edges(axes, x, "Power (simulated)")
     if others:
