@@ -9,6 +9,7 @@ import pandas as pd
 
 from nestwise.analysis.assignment import ASSIGNED, Assignment
 from nestwise.arrays import Floats
+from nestwise.data.design import Column
 from nestwise.data.formula import parse_terms, variables
 from nestwise.data.frame import Columns, plain
 from nestwise.data.sample import Sample
@@ -24,7 +25,7 @@ from nestwise.inference import table
 from nestwise.inference.covariance import Quantities
 from nestwise.inference.parameters import Label, Parameters
 from nestwise.inference.sandwich import design_deviations
-from nestwise.inference.wald import joint_test, whole_term
+from nestwise.inference.wald import joint_test
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.labels import Labels
 from nestwise.models.mixture import MixtureModel
@@ -121,7 +122,7 @@ def class_predictors(
     call = Call(class_predictors, predictors, {"survey": step.survey, "se": "robust"})
     third = MixtureFit.of(call, step.frame, prepare)
     names, df = labels.names, third.estimates[0].df
-    by_variable = _logits(third.quantities, labels)
+    by_variable = _logits(third.quantities, labels, third.model.design_columns)
     omnibus = pd.DataFrame([_omnibus(variable, terms, df) for variable, terms in by_variable.items()])
     pairwise = pd.concat(
         [_pairwise(own, names, df) for terms in by_variable.values() for own in terms], ignore_index=True
@@ -135,7 +136,7 @@ def class_predictors(
     return ThreeStep(title, _at_level(estimates, clusters), omnibus, pairwise, (reading, CAVEAT, *third.notes))
 
 
-def _logits(found: Quantities, labels: Labels) -> dict[str, list[ByClass]]:
+def _logits(found: Quantities, labels: Labels, columns: dict[str, Column]) -> dict[str, list[ByClass]]:
     """Each predictor's terms. Logits are zero in the reference class, and NaN where the data do not determine them."""
     by_variable: dict[str, list[ByClass]] = {}
     values = np.where(found.undetermined, np.nan, found.values)
@@ -145,7 +146,7 @@ def _logits(found: Quantities, labels: Labels) -> dict[str, list[ByClass]]:
         if term and term != "Intercept":
             rows = [row for row, own in enumerate(terms) if own == term]
             own_values, own_root = (np.insert(part[rows], labels.reference, 0.0, axis=0) for part in (values, root))
-            by_variable.setdefault(whole_term(term), []).append(ByClass(term, own_values, own_root))
+            by_variable.setdefault(columns[term].term_name, []).append(ByClass(term, own_values, own_root))
     return by_variable
 
 

@@ -1,51 +1,96 @@
-"""From terms to design matrices, and to well-conditioned bases for them."""
+"""From terms to design matrices, with a record of what each column is made of."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from nestwise.arrays import Floats
-from nestwise.data.expressions import Categories, Expression, short_name
-from nestwise.data.formula import Term
-from nestwise.data.frame import Columns, plain
-from nestwise.errors import InputError, some, subject, unknown
+from nestwise.arrays import Bools, Floats
+from nestwise.data.basis import dependencies
+from nestwise.data.factors import Coded, Evaluated, Piece, contrasted
+from nestwise.data.formula import RandomTerm, Term, term_name, variables
+from nestwise.data.frame import Columns
+from nestwise.data.interactions import gaps, repeats
+from nestwise.errors import InputError, some
 
 MOST_COLUMNS = 1000
-NO_ROW = -2  # a code that no row has; −1 is that of a missing value
-ROWS_AT_ONCE = 1 << 16
-DEPENDENT = 1e-11  # a column with less of its variance left, given the earlier ones, is their combination
+TRIAL_ROWS = 2000  # columns that are independent in so many rows are so in all, and the others need no look
+ESTIMABLE = 1e-6  # how far a new row may break a dependency among the fitted columns, relative to its parts
 
 
-class Coded(NamedTuple):
-    """One column of a factor."""
+class Column(NamedTuple):
+    """One column of a design. Its name is for reading; everything else is asked of its pieces."""
 
     name: str
-    values: Floats  # numbers, or the codes of categories
-    code: int | None = None  # the category that the column indicates
+    pieces: tuple[Piece, ...]  # one for each factor of its term
+
+    @classmethod
+    def of(cls, pieces: tuple[Piece, ...]) -> "Column":
+        return cls(":".join(piece.name for piece in pieces) or "Intercept", pieces)
+
+    @property
+    def term(self) -> Term:
+        return tuple(piece.factor for piece in self.pieces)
+
+    @property
+    def term_name(self) -> str:
+        """``region:x`` for the column ``region[T.b]:x``."""
+        return ":".join(factor.short_text for factor in self.term) or "Intercept"
+
+    @property
+    def variables(self) -> list[str]:
+        return variables((self.term,))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
-    """Terms, with what was learnt from the fitted data: categories, centres, knots."""
+    """Terms, with what was learnt from the fitted data: categories, centres, knots, and the columns to leave out."""
 
     terms: tuple[Term, ...]
-    names: tuple[str, ...]
-    sources: tuple[Term, ...]  # each column's term
+    columns: tuple[Column, ...]
     memory: dict[Any, Any] = field(repr=False)
+    left_out: dict[int, Floats] = field(default_factory=dict, repr=False)  # see ``dependencies``
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def sources(self) -> tuple[Term, ...]:
+        """Each column's term."""
+        return tuple(column.term for column in self.columns)
 
     @classmethod
     def learn(cls, terms: tuple[Term, ...], columns: Columns, incomplete: bool = False) -> tuple["Design", Floats]:
         """The design, and its matrix (columns, rows). If ``incomplete``, that is NaN where a variable is missing."""
-        recipe = Recipe(terms, columns, {}, incomplete)
+        recipe = Recipe.learn(terms, columns, incomplete)
         return recipe.design, recipe.matrix()
 
     def matrix(self, columns: Columns, incomplete: bool = False) -> Floats:
+        matrix = self._whole(columns, incomplete)
+        if not self.left_out:
+            return matrix
+        if (unknown := self._in_gaps(matrix)).any():
+            raise InputError(
+                f"The model has no coefficient for {columns.where(unknown)}, so leave those out. {' '.join(self.notes)}"
+            )
+        return np.delete(matrix, list(self.left_out), axis=0)
+
+    def estimable(self, columns: Columns) -> Bools:
+        """Which rows lie outside the cells that the fitted data left empty."""
+        return ~self._in_gaps(self._whole(columns, False)) if self.left_out else np.ones(len(columns), bool)
+
+    def _whole(self, columns: Columns, incomplete: bool) -> Floats:
         return Recipe(self.terms, columns, self.memory, incomplete).matrix()
+
+    def _in_gaps(self, whole: Floats) -> Bools:
+        weights = np.array(list(self.left_out.values()))
+        return (np.abs(weights @ whole) > ESTIMABLE * (1 + ESTIMABLE * np.abs(weights) @ np.abs(whole))).any(axis=0)
 
 
 class Recipe:
@@ -54,107 +99,96 @@ class Recipe:
     def __init__(
         self, terms: tuple[Term, ...], columns: Columns, memory: dict[Any, Any], incomplete: bool = False
     ) -> None:
-        factors = dict.fromkeys(factor for term in terms for factor in term)
         self.n_rows = len(columns)
-        self.present = {f: columns.present(f.variables) for f in factors if incomplete}
-        values = {
-            f: f.evaluate(Columns(columns.frame, columns.rows[self.present[f]]) if incomplete else columns, memory)
-            for f in factors
-        }
-        spanned = {frozenset(term) for term in terms}
-        self.parts: list[tuple[Term, tuple[Coded, ...]]] = []  # each column's term, and a column of each factor
-        for term in terms:
-            # As in R, a factor loses its reference level if the term without it is in the model.
-            coded = [_coded(f, values[f], frozenset(term) - {f} in spanned, memory) for f in term]
-            if len(term) == 1 and isinstance(values[term[0]], Categories):
-                spanned.add(frozenset())
+        self.incomplete = incomplete
+        distinct = dict.fromkeys(factor for term in terms for factor in term)
+        self.factors = {factor: Evaluated.of(factor, columns, memory, incomplete) for factor in distinct}
+        self.contrasts = list(contrasted(terms, self.factors))
+        self.parts: list[tuple[Coded, ...]] = []  # for each column, one column of each of its factors
+        for term, contrasts in zip(terms, self.contrasts, strict=True):
+            coded = [self.factors[factor].columns(factor in contrasts) for factor in term]
             if len(self.parts) + math.prod(map(len, coded)) > MOST_COLUMNS:
                 raise InputError(f"The terms make more than {MOST_COLUMNS:,} columns. Is an id among the predictors?")
-            self.parts += [(term, combination) for combination in product(*coded)]
-        names = tuple(":".join(part.name for part in combination) or "Intercept" for _, combination in self.parts)
-        self.design = Design(terms, names, tuple(term for term, _ in self.parts), memory)
+            self.parts += product(*coded)
+        self.design = Design(terms, tuple(Column.of(tuple(c.piece for c in part)) for part in self.parts), memory)
+
+    @classmethod
+    def learn(cls, terms: tuple[Term, ...], columns: Columns, incomplete: bool = False) -> "Recipe":
+        """On the fitted rows."""
+        recipe = cls(terms, columns, {}, incomplete)
+        names = recipe.design.names
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"The terms make two columns named {twice!r}. Remove one of them, or rename it.")
+        if any(len(term) > 1 for term in terms):
+            recipe._leave_out_redundant()
+        return recipe
 
     def __len__(self) -> int:
         return len(self.parts)
 
-    def matrix(self, out: Floats | None = None, order: Sequence[int] | None = None) -> Floats:
-        """(columns, rows), written into ``out`` if that is given, with the columns in an ``order``."""
-        matrix = np.empty((len(self), self.n_rows)) if out is None else out
-        for row, (term, combination) in zip(matrix, (self.parts[c] for c in order or range(len(self))), strict=True):
+    def matrix(self, out: Floats | None = None, order: Sequence[int] | None = None, step: int = 1) -> Floats:
+        """(columns, every ``step``th row), written into ``out`` if that is given, with the columns in an ``order``."""
+        matrix = np.empty((len(self), math.ceil(self.n_rows / step))) if out is None else out
+        for row, part in zip(matrix, (self.parts[c] for c in order or range(len(self))), strict=True):
             row[:] = 1.0
-            for factor, part in zip(term, combination, strict=True):
-                column = part.values if part.code is None else part.values == part.code
-                if factor in self.present:
-                    row[self.present[factor]] *= column
-                    row[~self.present[factor]] = np.nan
-                else:
-                    row *= column
+            for coded in part:
+                values = coded.values[::step]
+                row *= values if coded.code is None else values == coded.code
+                if self.incomplete:
+                    row[np.isnan(values)] = np.nan
         return matrix
 
+    def _dependencies(self, step: int) -> dict[int, Floats]:
+        matrix = self.matrix(step=step)
+        if self.incomplete:
+            matrix = matrix[:, np.isfinite(matrix).all(axis=0)]
+        if step > 1 and not matrix.size:
+            return self._dependencies(1)
+        found = dependencies(matrix, intercept=not self.design.terms[0]) if matrix.size else {}
+        return self._dependencies(1) if found and step > 1 else found
 
-def _coded(factor: Expression, values: Any, contrasts: bool, memory: dict[Any, Any]) -> list[Coded]:
-    """A factor's columns. With ``contrasts``, its reference category has none."""
-    if not isinstance(values, Categories):
-        if memory.setdefault(factor, None) is not None:
-            raise InputError(f"{factor.text!r} held categories in the fitted data, but holds numbers here.")
-        if values.ndim == 1:
-            return [Coded(factor.text, values)]
-        return [Coded(f"{factor.text}[{number}]", column) for number, column in enumerate(values.T, 1)]
-    if memory.get(factor, ()) is None:
-        raise InputError(f"{factor.text!r} held numbers in the fitted data, but holds text or categories here.")
-    codes, found = pd.factorize(values.values, sort=True)
-    present = [plain(level) for level in found]
-    if factor not in memory:
-        if len(present) < 2:
-            raise InputError(f"{factor.text!r} is constant in the rows used. Remove it from the formula.")
-        if values.reference is not None and values.reference not in present:
-            raise unknown(f"category of {factor.variables[0]} named", values.reference, present)
-        memory[factor] = sorted(present, key=lambda level: level != values.reference)
-    levels = memory[factor]
-    code_of = {level: code for code, level in enumerate(present)}
-    if unseen := code_of.keys() - set(levels):
-        raise InputError(f"{factor.text!r} has categories that the model was not fitted to: {some(unseen)}.")
-    prefix, shown = ("T.", levels[1:]) if contrasts else ("", levels)
-    return [Coded(f"{short_name(factor.text)}[{prefix}{level}]", codes, code_of.get(level, NO_ROW)) for level in shown]
+    def _leave_out_redundant(self) -> None:
+        """Drop the columns of interactions that their coding or an empty cell makes redundant, the later ones first.
+
+        Other dependent columns stay, for ``whiten`` to refuse.
+        """
+        design = self.design
+        found = self._dependencies(step=math.ceil(self.n_rows / TRIAL_ROWS))
+        if not found:
+            return
+        left_out: list[int] = []
+        notes = []
+        for term, n_repeats in zip(design.terms, repeats(design.terms, self.contrasts, self.factors), strict=True):
+            dependent = [c for c in found if design.sources[c] == term and len(term) > 1]
+            if len(dependent) > n_repeats:
+                gap = gaps([self.factors[factor] for factor in term])
+                if len(dependent) > n_repeats + gap.columns:
+                    continue
+                names = some(design.names[c] for c in dependent)
+                notes.append(f"In {term_name(term)}, {gap.cause}. That leaves no coefficient for {names}.")
+            left_out += dependent
+        kept = [c for c in range(len(self)) if c not in left_out]
+        self.parts = [self.parts[c] for c in kept]
+        self.design = replace(
+            design,
+            columns=tuple(design.columns[c] for c in kept),
+            left_out={c: found[c] for c in left_out},
+            notes=tuple(notes),
+        )
 
 
-def whiten(matrix: Floats, names: tuple[str, ...], where: str = "the formula") -> Floats:
-    """Make the columns orthonormal in place, in the mean-square sense, each using only those before it.
+def random_blocks(random: RandomTerm, columns: Columns) -> list[Recipe]:
+    """The sets of effects that are correlated among themselves.
 
-    Returns T, for which the new matrix is T' times the old: coefficients γ on it are T γ on the old.
+    As in lme4, ``||`` makes a set of each term, with all its categories. Those hold the term without them, as the
+    categories of ``a`` hold the intercept, whose own variance could not be told from theirs. So it gets none.
     """
-    n = matrix.shape[1]
-    transform = np.eye(len(matrix))
-    low = matrix.min(axis=1)
-    high = matrix.max(axis=1)
-    centred = names[:1] == ("Intercept",)
-    if centred:
-        flat = high - low <= 1e-14 * np.abs(high)
-        flat[0] = False
-    else:
-        flat = (high == 0) & (low == 0)
-    if flat.any():
-        constant = [names[c] for c in np.flatnonzero(flat)]
-        raise InputError(f"{subject(constant)} constant in the rows used. Leave that out of {where}.")
-    if centred:
-        transform[0, 1:] = -matrix[1:].mean(axis=1)
-        matrix[1:] += transform[0, 1:, None]
-    gram = matrix @ matrix.T / n
-    scale = 1 / np.sqrt(np.diag(gram))
-    correlation = gram * scale * scale[:, None]
-    inverse = np.eye(len(matrix))
-    for c in range(len(matrix)):  # Gram–Schmidt on the cross-products
-        inverse[:c, c] = -inverse[:c, :c] @ (correlation[c, :c] @ inverse[:c, :c])
-        left = inverse[: c + 1, c] @ correlation[: c + 1, : c + 1] @ inverse[: c + 1, c]
-        if not left > DEPENDENT:
-            involved = [name for name, share in zip(names, inverse[:, c], strict=True) if abs(share) > 1e-5]
-            raise InputError(
-                f"The columns {some(map(repr, involved), 12)} are collinear: {names[c]!r} is determined by the "
-                f"others. Remove one of them from {where}."
-            )
-        inverse[:, c] /= np.sqrt(left)
-    inverse *= scale[:, None]
-    for first in range(0, n, ROWS_AT_ONCE):
-        part = matrix[:, first : first + ROWS_AT_ONCE]
-        part[:] = inverse.T @ part
-    return transform @ inverse
+    if random.correlated or not random.terms:
+        return [Recipe.learn(random.terms, columns)]
+    recipes = {frozenset(term): Recipe.learn((term,), columns) for term in random.terms}
+    return [
+        recipe
+        for term, recipe in recipes.items()
+        if not any(term < other and all(own.factors[f].codes for f in other - term) for other, own in recipes.items())
+    ]

@@ -23,6 +23,7 @@ NAME = r"`[^`]+`|[^\W\d][\w.]*"
 TEXT = r"\"[^\"]*\"|'[^']*'"
 MOST_COLUMNS = 50  # of one polynomial or spline
 CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+SHORT_CONSTANTS = {"T": True, "F": False}  # only as a function's option; anywhere else they are columns
 ELEMENTWISE = {name: getattr(np, name) for name in ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")}
 LEARNING = ("bs", "center", "poly", "scale")  # they remember the fitted data, for predictions
 FUNCTIONS = ("C", "I", *LEARNING, *ELEMENTWISE)
@@ -90,6 +91,28 @@ class Expression:
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name)
 
+    @cached_property
+    def short_text(self) -> str:
+        """In a coefficient's name, ``C(x, reference="b")`` is ``C(x)``."""
+        return re.sub(rf"^C\(\s*({NAME})\s*,.*\)$", r"C(\1)", self.text)
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether columns are joined by + outside any function."""
+        return _adds_columns(self.tree)
+
+    def is_logical(self, columns: Columns) -> bool:
+        """Whether it is a comparison, or a column of True and False."""
+        node = self.tree
+        while isinstance(node, ast.Call) and getattr(node.func, "id", None) == "I":
+            node = node.args[0]
+        if not isinstance(node, ast.Name):
+            return isinstance(node, ast.Compare)
+        array = columns.array(self.variables[0])
+        if array.dtype == object:
+            return pd.api.types.infer_dtype(array[columns.rows]) == "boolean"
+        return bool(array.dtype.kind == "b")
+
     def evaluate(self, columns: Columns, memory: dict[str, Any]) -> Any:
         """Numbers (n,) or (n, k), or ``Categories``."""
         if self.is_column:
@@ -147,9 +170,12 @@ class Expression:
         raise ValueError("it is not a valid expression")
 
 
-def short_name(factor: str) -> str:
-    """In a coefficient's name, ``C(x, reference="b")`` is ``C(x)``."""
-    return re.sub(rf"^C\(\s*({NAME})\s*,.*\)$", r"C(\1)", factor)
+def _adds_columns(node: ast.expr) -> bool:
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)):
+        return False
+    sides = node.left, node.right
+    named = all(any(isinstance(part, ast.Name) for part in ast.walk(side)) for side in sides)
+    return (isinstance(node.op, ast.Add) and named) or _adds_columns(node.left)
 
 
 def _call(function: str, arguments: list[Any], options: dict[str, Any], state: dict[str, Any], n: int) -> Any:
@@ -197,6 +223,8 @@ def expression(text: str) -> Expression:
             return match[0]
         if name in CONSTANTS:
             return str(CONSTANTS[name])
+        if name in SHORT_CONSTANTS and re.search(r"(,|(?<![=<>!])=)\s*$", text[: match.start()]):
+            return str(SHORT_CONSTANTS[name])
         variables.append(name.strip("`"))
         return f"v{len(variables) - 1}"
 

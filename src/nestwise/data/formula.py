@@ -69,6 +69,11 @@ def parse(text: str) -> Formula:
             random += [RandomTerm(_terms(pieces[0]), group, len(pieces) == 2) for group in _groups(pieces[-1])]
     fixed += sides[1][position:]
     outcome = expression(sides[0])
+    if outcome.is_sum:
+        raise InputError(
+            f"A formula has one outcome, but this has {outcome.text!r}. Fit a model to each, or write "
+            f"I({outcome.text}) for their sum."
+        )
     formula = Formula(text.strip(), outcome, _terms(fixed if fixed.strip() or not random else "1"), tuple(random))
     if any(outcome in term for terms in (formula.fixed, *(part.terms for part in random)) for term in terms):
         raise InputError(f"{outcome.text!r} is on both sides of the formula.")
@@ -139,6 +144,13 @@ def _terms(text: str) -> tuple[Term, ...]:
     invalid = InputError(f"The terms {text.strip()!r} are not valid. Join columns with +, *, : or /.")
     if not re.fullmatch(r"(?:\s|f\d+ |[-+*:/()]|[01](?![\d])|\^\s*[1-4](?!\d))+", algebra):
         raise invalid
+    if re.search(r"-[\s(]*-", algebra):
+        raise invalid
+    if _crosses_number(re.sub(r"\^\s*\d", "", algebra)):
+        raise InputError(
+            f"In {text.strip()!r}, a number is part of an interaction. Write I(x - 1) for arithmetic, or begin with "
+            "0 + for no intercept."
+        )
     if re.search(r"f\d+\s+\^", algebra):
         raise InputError(f"In {text.strip()!r}, ^ crosses terms and is no power. Write I(x^2) for a square.")
     if sum(map(_most_terms, _split(algebra, "+"))) > MOST_TERMS:
@@ -149,6 +161,14 @@ def _terms(text: str) -> tuple[Term, ...]:
         return tuple(tuple(known[f.expr] for f in term.factors if f.expr != "1") for term in expanded)
     except (FormulaicError, KeyError, TypeError, StopIteration, ValueError, SyntaxError) as error:
         raise invalid from error
+
+
+def _crosses_number(algebra: str) -> bool:
+    """Whether 0 or 1 is on one side of : or /, where R and formulaic read it differently, and neither as arithmetic."""
+    for separator in "+-*/:":
+        if len(parts := _split(algebra, separator)) > 1:
+            return bool(re.search(r"\b[01]\b", algebra)) if separator in "/:" else any(map(_crosses_number, parts))
+    return any(_crosses_number(algebra[first + 1 : last]) for first, last in _brackets(algebra))
 
 
 def _closing(text: str, position: int) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Column, Design
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Tiers, Weighting
@@ -127,6 +128,24 @@ class Model:
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         """The model-based degrees of freedom of each parameter; infinite for a z test."""
         return np.full(size, np.inf)
+
+    def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        """The same for sums of the coefficients, with ``weights`` (sums, parameters)."""
+        return np.full(len(weights), np.inf)
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """Of all its formulas."""
+        return ()
+
+    @property
+    def design_columns(self) -> dict[str, Column]:
+        """The term, variables and categories behind each name that a formula gave to a parameter."""
+        return {column.name: column for design in self.designs for column in design.columns}
+
+    @property
+    def design_notes(self) -> list[str]:
+        return list(dict.fromkeys(note for design in self.designs for note in design.notes))
 
     def restrictions(self) -> tuple[Any, ...]:
         """What two models must share for one to be a regular special case of the other."""

@@ -1,16 +1,20 @@
 """Wald tests of several coefficients at once."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from nestwise.arrays import Floats
-from nestwise.data.expressions import short_name
+from nestwise.arrays import Bools, Floats
+from nestwise.data.design import Column
+from nestwise.data.expressions import expression
+from nestwise.data.formula import Term, parse_terms
 from nestwise.errors import InputError, unknown
-from nestwise.inference.covariance import Quantities
+from nestwise.inference.covariance import Estimate, Quantities
+from nestwise.inference.parameters import Label
+from nestwise.inference.pooling import pool
 from nestwise.vocabulary import COEFFICIENTS
 
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
@@ -36,31 +40,86 @@ def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> 
     return {"chi2": chi2, "F": statistic, "df": q, "df_error": left, "p_value": p_value}
 
 
-def wald_test(found: Quantities, terms: Sequence[str], block: str | None, design_df: float) -> pd.DataFrame:
-    """A term stands for all its columns, in every class: ``region`` for ``region[T.b]`` and the rest."""
+def wald_test(
+    estimates: Sequence[Estimate[Any]], found: Quantities, terms: Sequence[str], block: str | None
+) -> pd.DataFrame:
+    """A term stands for all its columns, in every class: ``region`` for ``region[T.b]`` and the rest.
+
+    ``found`` are the parameters, pooled over the ``estimates``.
+    """
     if not terms:
         raise InputError("Name the terms to test, as in fit.wald('x', 'z').")
     blocks = TESTED if block is None else (block,)
-    tested = [label.term or "" if label.block in blocks else None for label in found.labels]
-    names = [{_factors(term), _factors(whole_term(term))} if term else set() for term in tested]
-    for term in terms:
-        if not any(_factors(term) in known for known in names):
-            raise unknown("term", term, dict.fromkeys(map(whole_term, filter(None, tested))))
-    chosen = np.array([not known.isdisjoint(map(_factors, terms)) for known in names])
-    if block is None and any(label.block == "contextual" and label.term in terms for label in found.labels):
+    columns = estimates[0].model.design_columns
+    tested = dict.fromkeys(label.term for label in found.labels if label.block in blocks and label.term)
+    names = {name for term in terms for name in _named(term, tested, columns)}
+    chosen = np.array([label.block in blocks and label.term in names for label in found.labels])
+    if block is None and any(label.block == "contextual" and label.term in names for label in found.labels):
         raise InputError(
             "A contextual predictor has three effects. Say which: block='within', 'between' or 'contextual'."
         )
     if found.undetermined[chosen].any() or not np.isfinite(found.root[chosen]).all():
         raise InputError("Some of these coefficients have no standard error, so they cannot be tested. See the notes.")
-    test = joint_test(found.values[chosen], found.root[chosen], found.df[chosen].min(), np.isfinite(design_df))
+    df = found.df[chosen].min()
+    design = bool(np.isfinite(estimates[0].df))
+    if not design and chosen.sum() > 1 and np.isfinite(estimates[0].parameters.df[chosen]).all():
+        df = _satterthwaite(estimates, found, chosen)
+    test = joint_test(found.values[chosen], found.root[chosen], df, design)
     return pd.DataFrame([test], pd.Index([", ".join(terms)], name="terms"))
 
 
-def _factors(term: str) -> frozenset[str]:
-    return frozenset(map(short_name, term.split(":")))
+def _satterthwaite(estimates: Sequence[Estimate[Any]], found: Quantities, chosen: Bools) -> float:
+    """Fai and Cornelius's error df, as in lmerTest.
+
+    q F is a sum of q independent squared t statistics, one along each principal axis of the covariance. The df are
+    those of the F distribution with the same mean.
+    """
+    axes = np.linalg.svd(found.root[chosen], full_matrices=False)[0]
+    weights = axes.T @ np.eye(len(chosen))[chosen]
+    parts = []
+    for estimate in estimates:
+        own = estimate.parameters
+        df = estimate.model.contrast_df(estimate.optimum, weights)
+        labels = [Label("axis")] * len(df)
+        values, root = axes.T @ own.values[chosen], axes.T @ own.root[chosen]
+        parts.append(Quantities(labels, values, root, df, np.zeros(len(df), bool)))
+    df = pool(parts).df
+    if df.min() <= 2:  # such a t has no variance, so there is no mean to match
+        return float(min(df.max(), 2))
+    return float(2 + 1 / np.mean(1 / (df - 2)))
 
 
-def whole_term(column: str) -> str:
-    """``region`` for ``region[T.b]``."""
-    return re.sub(r"\[.*?\]", "", column)
+def _named(text: str, names: Collection[str], columns: Mapping[str, Column]) -> list[str]:
+    """Those of the parameters' ``names`` that a text stands for: as a term, or else as one column."""
+    known = [columns[name] for name in names if name in columns]
+    found = [column.name for column in known if _spells(text, [factor.short_text for factor in column.term])]
+    found = found or [name for name in names if name == text]
+    found = found or [column.name for column in known if _spells(text, [piece.name for piece in column.pieces])]
+    found = found or [column.name for column in known if _essence(column.term) == _parsed(text)]
+    if not found:
+        raise unknown("term", text, dict.fromkeys(columns[n].term_name if n in columns else n for n in names))
+    return found
+
+
+def _spells(text: str, parts: list[str]) -> bool:
+    """Whether the text is these parts joined by colons, in some order."""
+    if len(parts) < 2:
+        return [text] == parts
+    return any(
+        text.startswith(f"{part}:") and _spells(text[len(part) + 1 :], parts[:at] + parts[at + 1 :])
+        for at, part in enumerate(parts)
+    )
+
+
+def _parsed(text: str) -> set[Any] | None:
+    """The text as one term of a formula, however it is spaced and quoted."""
+    try:
+        terms = parse_terms(f"0 + {text}", "wald")
+    except InputError:
+        return None
+    return _essence(terms[0]) if len(terms) == 1 else None
+
+
+def _essence(term: Term) -> set[Any]:
+    """What tells a term from the others: neither the order of its factors nor a reference category does."""
+    return {factor if factor.short_text == factor.text else expression(factor.short_text) for factor in term}

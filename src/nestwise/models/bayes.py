@@ -184,7 +184,13 @@ class BayesFit(Result, Generic[M]):
             )
         if len(top) < FEW_CLUSTERS:
             notes.append(f"With {len(top)} values of {top.name} the prior matters; prior_sensitivity() shows how much.")
-        return (*notes, *self._barely_identified(), *self.model.cautions(), *self.sample.notes())
+        return (
+            *notes,
+            *self._barely_identified(),
+            *self.model.design_notes,
+            *self.model.cautions(),
+            *self.sample.notes(),
+        )
 
     def _swamped(self) -> list[Label]:
         """The variances for which an inverse gamma prior supplies over half of the sum of squares."""

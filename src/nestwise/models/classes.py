@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.design import Design, whiten
+from nestwise.data.basis import whiten
+from nestwise.data.design import Design
 from nestwise.data.formula import Term, parse_terms, variables
 from nestwise.data.frame import Columns
 from nestwise.data.sample import Sample

@@ -110,7 +110,7 @@ class Fit(Result, Generic[M]):
 
     def wald(self, *terms: str, block: str | None = None) -> Table:
         """Test that all coefficients of some terms are zero. It is valid under weights and imputation."""
-        return Table.of(wald_test(self.quantities, terms, block, self.estimates[0].df), "Wald test")
+        return Table.of(wald_test(self.estimates, self.quantities, terms, block), "Wald test")
 
     def effects(self, term: str, group: str | None, latent_class: Any) -> Predicted:
         return predicted(self.estimates, term, group, latent_class)
@@ -215,7 +215,8 @@ def _errors(asked: Errors | None, model: Model) -> Errors:
 
 
 def _notes_on(estimate: Estimate[Any], quantities: Quantities) -> list[str]:
-    return [*table.cautions(quantities), *estimate.model.notes(estimate.optimum), *estimate.model.sample.notes()]
+    model = estimate.model
+    return [*model.design_notes, *table.cautions(quantities), *model.notes(estimate.optimum), *model.sample.notes()]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Design
 from nestwise.data.frame import Columns, plain
 from nestwise.data.weights import Tiers
 from nestwise.engine.hierarchy import gram
@@ -48,6 +49,10 @@ class GeneralisedModel(IntegratedModel):
         """Weights of zero can leave a coefficient without data, and such a replicate has failed."""
         estimable = np.linalg.eigvalsh(gram(self.linear.x, self.weighting.overall(tiers)))[:, 0] > 1e-8
         return np.where(estimable[:, None], super().refit(optimum, tiers), np.nan)
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.linear.designs
 
     def outcomes(self) -> Floats:
         """The events, then the trials; a count has no trials, and gets zeros."""

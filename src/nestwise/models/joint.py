@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.design import DEPENDENT, Design, whiten
+from nestwise.data.basis import DEPENDENT, whiten
+from nestwise.data.design import Design
 from nestwise.data.expressions import Expression
 from nestwise.data.formula import Formula, Group
 from nestwise.data.frame import Columns
@@ -75,8 +76,7 @@ class Joint:
         """New data, without their outcome. Only after FIML may a row lack a predictor, and only a modelled one."""
         old = self.variables
         required = self.complete if self.incomplete else self.design.names
-        terms = [term for name, term in zip(self.design.names, self.design.sources, strict=True) if name in required]
-        needed = [name for term in terms for factor in term for name in factor.variables]
+        needed = [name for column in self.design.columns if column.name in required for name in column.variables]
         sample = Sample.select(data, needed, [group], optional=self.formula.predictors)
         level = sample.levels[0]
         columns = dict(zip(self.design.names, self.design.matrix(sample.columns, incomplete=True), strict=True))

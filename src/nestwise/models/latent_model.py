@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Design
 from nestwise.data.weights import Tiers
 from nestwise.engine.latent_gibbs import LatentSampler
 from nestwise.engine.latent_means import LatentMeans
@@ -116,6 +117,10 @@ class LatentModel(Model):
         of_clusters = np.isfinite(self.data.shared) @ tiers[1][0]
         of_rows = np.isfinite(self.data.own) @ self.weighting.overall(tiers)[0]
         return float(np.concatenate([of_clusters, of_rows]) @ np.log(self.joint.units))
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return (self.joint.design,)
 
     def outcomes(self) -> Floats:
         predictors = np.argsort(self.joint.names[:-1]).astype(int)

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
-from nestwise.data.design import Design, Recipe, whiten
+from nestwise.data.basis import whiten
+from nestwise.data.design import Design, Recipe, random_blocks
 from nestwise.data.expressions import Expression
-from nestwise.data.formula import Formula, RandomTerm, Term
+from nestwise.data.formula import Formula, Term
 from nestwise.data.frame import Columns, column_names, complete_rows
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
@@ -31,21 +32,18 @@ class RandomPart:
     transform: Floats
 
     @classmethod
-    def learn(cls, level: Level, terms: list[tuple[RandomTerm, Recipe]], out: Floats) -> "RandomPart":
-        """Also writes the standardised columns into ``out``."""
-        if len(out) > MOST_EFFECTS or not all(len(recipe) for _, recipe in terms):
+    def learn(cls, level: Level, recipes: list[Recipe], out: Floats) -> "RandomPart":
+        """From its sets of correlated effects. Also writes the standardised columns into ``out``."""
+        if len(out) > MOST_EFFECTS or not all(map(len, recipes)):
             raise InputError(f"The random terms of {level.name} must make between 1 and {MOST_EFFECTS} columns.")
         blocks: list[int] = []
         transform = np.zeros((len(out),) * 2)
         where = f"the random terms of {level.name}"
-        for term, recipe in terms:
-            names = recipe.design.names
-            recipe.matrix(out[len(blocks) : len(blocks) + len(names)])
-            for own in [names] if term.correlated else [(name,) for name in names]:
-                block = slice(len(blocks), len(blocks) + len(own))
-                transform[block, block] = whiten(out[block], own, where)
-                blocks += [block.start] * len(own)
-        part = cls(level, tuple(recipe.design for _, recipe in terms), Factor(tuple(blocks)), transform)
+        for recipe in recipes:
+            block = slice(len(blocks), len(blocks) + len(recipe))
+            transform[block, block] = whiten(recipe.matrix(out[block]), recipe.design.names, where)
+            blocks += [block.start] * len(recipe)
+        part = cls(level, tuple(recipe.design for recipe in recipes), Factor(tuple(blocks)), transform)
         if repeated := {name for name in part.names if part.names.count(name) > 1}:
             raise InputError(
                 f"{level.name} has the random term {some(repeated)} twice. Write (0 + x | g) for a slope alone."
@@ -82,12 +80,12 @@ class Linear:
     def prepare(cls, formula: Formula, sample: Sample, first: Sequence[Term] = (), y: Floats | None = None) -> "Linear":
         """``first`` are terms to put first. A ``y`` that is given is used as it stands."""
         columns = sample.columns
-        fixed = Recipe(formula.fixed, columns, {})
+        fixed = Recipe.learn(formula.fixed, columns)
         terms = [
-            [(term, Recipe(term.terms, columns, {})) for term in formula.random if term.group == level.group]
+            [block for term in formula.random if term.group == level.group for block in random_blocks(term, columns)]
             for level in sample.levels
         ]
-        sizes = [*(sum(len(recipe) for _, recipe in own) for own in terms), len(fixed)]
+        sizes = [*(sum(map(len, own)) for own in terms), len(fixed)]
         matrix = np.empty((sum(sizes) + 1, len(columns)))  # filled in place, since it may take gigabytes
         *zs, x, outcome = np.split(matrix, np.cumsum(sizes))
         design = fixed.design
@@ -126,6 +124,10 @@ class Linear:
             raise InputError(
                 f"{outcome.text!r} does not vary within any {level.name}. Analyse one row per {level.name}."
             )
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.fixed, *(design for part in self.random for design in part.designs)
 
     @property
     def x(self) -> Floats:

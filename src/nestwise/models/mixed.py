@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Design
 from nestwise.data.frame import Columns
 from nestwise.data.weights import Tiers
 from nestwise.engine.effects import lower_root
@@ -107,6 +108,10 @@ class MixedModel(Model):
     def outcomes(self) -> Floats:
         return self.linear.y[None]
 
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.linear.designs
+
     def mean_design(self) -> Floats:
         return self.linear.x
 
@@ -164,6 +169,13 @@ class MixedModel(Model):
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         return np.append(self.satterthwaite(optimum, self.linear.transform), np.full(size - self.p, np.inf))
+
+    def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        """Every coefficient is linear in γ, so unit steps reveal its contrast."""
+        points = np.tile(optimum.theta, (self.p + 1, 1))
+        points[1:, : self.p] += np.eye(self.p)
+        values = self.parameters(points).values
+        return self.satterthwaite(optimum, weights @ (values[1:] - values[0]).T)
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return self.linear.random[self.sample.level(group)].names if self.linear.random else ()

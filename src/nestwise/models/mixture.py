@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Design
 from nestwise.engine import refit
 from nestwise.engine.layout import Blocks
 from nestwise.engine.mixture import Mixture, Posterior
@@ -52,6 +53,10 @@ class MixtureModel(IntegratedModel):
     def person_ids(self) -> pd.Index:
         """In the engine's order."""
         return self.sample.persons.ids if self.sample.persons else self.sample.frame.index[self.sample.rows]
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.classes.predictors.design, self.classes.cluster_predictors.design
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         self.require_few_effects()

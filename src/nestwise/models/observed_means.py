@@ -104,11 +104,7 @@ class ObservedModel(MixedModel):
         return self.structure(theta).parameters()
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
-        """Every effect is linear in the coefficients, so unit steps reveal its contrast."""
-        points = np.tile(optimum.theta, (self.p + 1, 1))
-        points[1:, : self.p] += np.eye(self.p)
-        values = self.parameters(points).values[:, :-2]
-        return np.append(self.satterthwaite(optimum, (values[1:] - values[0]).T), [np.inf, np.inf])
+        return np.append(self.contrast_df(optimum, np.eye(size)[:-2]), [np.inf, np.inf])
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
         """A known cluster keeps its fitted means, and a new one gets those of its rows in the new data."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.design import whiten
+from nestwise.data.basis import whiten
 from nestwise.data.survey import NO_SURVEY
 from nestwise.data.weights import Tiers, Weighting
 from nestwise.engine.hierarchy import gram

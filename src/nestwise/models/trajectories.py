@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.design import Design
 from nestwise.data.frame import Columns
 from nestwise.engine.curves import Curves
 from nestwise.engine.layout import Blocks
@@ -54,6 +55,10 @@ class GrowthModel(MixtureModel):
     def loglik(self, optimum: Optimum) -> float:
         rows = self.mixture.people.overall_weights @ self.sample.levels[0].sizes
         return float(super().loglik(optimum) - rows * np.log(self.linear.unit))
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return *self.linear.designs, *super().designs
 
     def outcomes(self) -> Floats:
         return self.linear.y[None]

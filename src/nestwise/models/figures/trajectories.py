@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.design import Design
 from nestwise.data.formula import variables
+from nestwise.data.frame import Columns
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError, some
 from nestwise.models.figures.classes import sized_names
@@ -51,12 +53,13 @@ def trajectories(fit: Any, *, time: str | None = None, at: dict[str, Any] | None
     profiles, mass = _profiles(sample, others, (posterior * weights / sample.persons.sizes)[:, person])
     waves = sample.frame[clocks].take(sample.rows[np.unique(codes, return_index=True)[1][marks]])
     new = (waves.merge(profiles, how="cross") if others else waves).assign(**at)
+    new = _blank_empty_cells(new, fit.model.linear.fixed)
     names = sized_names(fit.tidy())
     means = {}
     modal = posterior.argmax(axis=0)[person]
     for position, (label, own) in enumerate(zip(fit.labels().names, mass, strict=True)):
         predicted = fit.predict(new, latent_class=label).to_numpy().reshape(len(marks), -1)
-        curve = np.average(predicted, axis=1, weights=own + 1e-300)
+        curve = np.ma.filled(np.ma.average(np.ma.masked_invalid(predicted), axis=1, weights=own + 1e-300), np.nan)
         means[names.get(label, "")] = np.where(_covering(marks, codes[modal == position]), curve, np.nan)
 
     observed = {"person": person, "time": places[codes], "value": fit.model.outcomes()[0]}
@@ -74,6 +77,12 @@ def trajectories(fit: Any, *, time: str | None = None, at: dict[str, Any] | None
         [] if numeric else [category_name(time, value, wording) for value in times[marks]],
         remark + pooled,
     )
+
+
+def _blank_empty_cells(new: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """The model says nothing of a group at a wave that it missed, so those rows get no prediction."""
+    known = design.estimable(Columns(new, np.arange(len(new))))
+    return new.reset_index(drop=True)[known].reindex(range(len(new)))
 
 
 def _varies_within(sample: Sample, name: str) -> bool:

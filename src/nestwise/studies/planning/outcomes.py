@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.design import Design
+from nestwise.data.design import Design, random_blocks
 from nestwise.data.formula import Formula
 from nestwise.data.frame import Columns, plain
 from nestwise.data.sample import Sample
@@ -25,7 +25,7 @@ def random_designs(formula: Formula, sample: Sample) -> dict[str, list[Design]]:
     """By level, for those that have random terms."""
     found: dict[str, list[Design]] = {}
     for part in formula.random:
-        found.setdefault(":".join(part.group), []).append(Design.learn(part.terms, sample.columns)[0])
+        found.setdefault(":".join(part.group), []).extend(block.design for block in random_blocks(part, sample.columns))
     return found
 
 

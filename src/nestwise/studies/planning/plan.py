@@ -157,9 +157,9 @@ def _blank(formula: Formula, sample: Sample, residual: bool) -> dict[Row, float]
     names = Design.learn(formula.fixed, sample.columns)[0].names
     table = {Row("fixed", term=name): 0.0 if name == "Intercept" else np.nan for name in names}
     for group, designs in random_designs(formula, sample).items():
-        for design, part in zip(designs, (p for p in formula.random if ":".join(p.group) == group), strict=True):
+        for design in designs:
             table |= {Row("variance", group, term=name): np.nan for name in design.names}
-            pairs = combinations(design.names if part.correlated else (), 2)
+            pairs = combinations(design.names, 2)
             table |= {Row("variance", group, term=f"{a},{b}"): 0.0 for a, b in pairs}
     if residual:
         table[Row("residual")] = np.nan
