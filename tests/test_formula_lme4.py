@@ -142,6 +142,10 @@ def test_a_column_may_be_called_t():
         ("a * e", "In a:e, no row has a = p and e = t. That leaves no coefficient for a[T.r]:e[T.t]."),
         ("a * n", "In a:n, no row has a = q and n = 1. That leaves no coefficient for a[T.q]:n."),
         ("a / dose", "In a:dose, dose takes too few values where a = p. That leaves no coefficient for a[p]:dose."),
+        (
+            "poly(x, 2) + b:x",
+            "In b:x, the categories add up to what other terms hold already. That leaves no coefficient for b[v]:x.",
+        ),
     ],
 )
 def test_empty_cells_are_named(right, note):

@@ -14,7 +14,7 @@ from nestwise.data.basis import dependencies
 from nestwise.data.factors import Coded, Evaluated, Piece, contrasted
 from nestwise.data.formula import RandomTerm, Term, term_name, variables
 from nestwise.data.frame import Columns
-from nestwise.data.interactions import gaps, repeats
+from nestwise.data.interactions import gaps, overlaps
 from nestwise.errors import InputError, some
 
 MOST_COLUMNS = 1000
@@ -159,14 +159,15 @@ class Recipe:
             return
         left_out: list[int] = []
         notes = []
-        for term, n_repeats in zip(design.terms, repeats(design.terms, self.contrasts, self.factors), strict=True):
+        for term, overlap in zip(design.terms, overlaps(design.terms, self.contrasts, self.factors), strict=True):
             dependent = [c for c in found if design.sources[c] == term and len(term) > 1]
-            if len(dependent) > n_repeats:
+            if len(dependent) > overlap.certain:
                 gap = gaps([self.factors[factor] for factor in term])
-                if len(dependent) > n_repeats + gap.columns:
+                if len(dependent) > overlap.possible + gap.columns:
                     continue
                 names = some(design.names[c] for c in dependent)
-                notes.append(f"In {term_name(term)}, {gap.cause}. That leaves no coefficient for {names}.")
+                cause = gap.cause or "the categories add up to what other terms hold already"
+                notes.append(f"In {term_name(term)}, {cause}. That leaves no coefficient for {names}.")
             left_out += dependent
         kept = [c for c in range(len(self)) if c not in left_out]
         self.parts = [self.parts[c] for c in kept]

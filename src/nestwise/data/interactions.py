@@ -14,7 +14,7 @@ from nestwise.data.formula import Term
 from nestwise.data.frame import plain
 from nestwise.errors import some
 
-Effect = tuple[frozenset[Expression], frozenset[Expression]]  # numbers, times the contrasts of some categories
+Effect = frozenset[Expression]  # a term in which all categories are contrasted
 CELLS_NAMED = 5
 
 
@@ -25,21 +25,25 @@ class Gaps(NamedTuple):
     cause: str
 
 
-def repeats(
+class Overlap(NamedTuple):
+    """What a term holds of lower terms, since some of its factors keep all their categories."""
+
+    possible: int  # the columns of all those lower terms
+    certain: int  # of those that earlier terms hold too, as the cells of a:b sum to the intercept
+
+
+def overlaps(
     terms: tuple[Term, ...], contrasts: list[set[Expression]], factors: Mapping[Expression, Evaluated]
-) -> list[int]:
-    """How many of each term's columns repeat earlier ones in any data, as the cells of ``a:b`` sum to the intercept."""
+) -> Iterator[Overlap]:
+    def size(effects: set[Effect]) -> int:
+        return sum(_width(factors[factor] for factor in effect) for effect in effects)
+
     seen: set[Effect] = set()
-    counts = []
     for term, reduced in zip(terms, contrasts, strict=True):
-        numeric = frozenset(factor for factor in term if not factors[factor].codes)
         whole = [factor for factor in term if factors[factor].codes and factor not in reduced]
-        own = {
-            (numeric, frozenset({*reduced, *more})) for n in range(len(whole) + 1) for more in combinations(whole, n)
-        }
-        counts.append(sum(_width(factors[f] for f in (*numbers, *others)) for numbers, others in own & seen))
-        seen |= own
-    return counts
+        lower = {frozenset(term) - set(less) for n in range(len(whole)) for less in combinations(whole, n + 1)}
+        yield Overlap(size(lower), size(lower & seen))
+        seen |= {*lower, frozenset(term)}
 
 
 def gaps(term: list[Evaluated]) -> Gaps:
