@@ -44,6 +44,42 @@ def test_two_step_errors_match_the_stacked_equations(name):
         np.testing.assert_allclose([errors[key] for key in keys[items:]], covariance.diagonal() ** 0.5, rtol=0.005)
 
 
+def with_holes(data):
+    """A fifth of the pupils lack x, and three whole schools lack w."""
+    return data.assign(x=data.x.mask(data.index % 5 == 0), w=data.w.mask(data.school % 10 == 3))
+
+
+@pytest.mark.parametrize("se", ["model", "robust"])
+@pytest.mark.parametrize("name", [*TWO_STEP, "three classes"])
+def test_a_row_without_a_predictor_still_counts_in_the_first_step(name, se):
+    first, second, data = both_steps(name)
+    holes = with_holes(data)
+    first, second = first.refit(data, se=se), second.refit(holes, se=se)
+    columns = ["estimate", "se"]
+    np.testing.assert_allclose(*(np.sort(rows_of(fit, "item")[columns], axis=0) for fit in (first, second)), atol=2e-4)
+    complete = holes[list(second.model.classes.variables)].notna().all(axis=1)
+    assert second.posterior()[1].notna().equals(complete)
+    assert second.loglik == pytest.approx(Naive(second, holes[complete]).by_cluster().sum(), abs=0.005)
+    assert f"fitted to {len(data)} rows" in str(second)
+
+
+def test_two_step_errors_with_missing_predictors_agree_with_replicates():
+    data = with_holes(simulated_items(schools=120, size=15)).assign(one=1.0)
+    data = data.assign(zone=data.school // 2, half=data.school % 2)
+    options = {"cluster": "school", "cluster_classes": 2, "membership": "~ x + w", "estimator": "two-step"}
+    designs = {"strata": "zone"}, {"jackknife_zone": "zone", "jackknife_half": "half"}
+    fits = [nw.lca(ITEMS[:4], data, classes=2, survey=nw.Survey(cluster_weight="one", **d), **options) for d in designs]
+    np.testing.assert_allclose(*(rows_of(fit, "membership")["se"][-2:] for fit in fits), rtol=0.06)
+
+
+def test_two_steps_under_imputation_pool_the_separate_fits():
+    data = with_holes(simulated_items(missing=0))
+    frames = [data.assign(a=data.a.mask(data.index % 7 == n, 1)) for n in range(2)]
+    options = {"classes": 2, "membership": "~ x", "estimator": "two-step"}
+    each = [nw.lca(ITEMS, frame, **options).tidy()["estimate"] for frame in frames]
+    np.testing.assert_allclose(nw.lca(ITEMS, frames, **options).tidy()["estimate"], np.mean(each, axis=0), atol=1e-4)
+
+
 def test_two_step_without_predictors_is_one_step():
     assert_same_estimates(fitted("items")[0], fitted("items", estimator="two-step")[0])
 

@@ -27,16 +27,15 @@ LEVELS = [("items", False), ("growth mixture", False), ("cluster classes", True)
 
 
 @pytest.mark.parametrize(("name", "clusters"), LEVELS)
-def test_bch_means_and_errors(name, clusters):
+def test_bch_means(name, clusters):
     fit, data, posterior, rows = units(name, clusters)
     (modal, errors), y = assignments(posterior), rows.w.to_numpy()
     weights = modal @ np.linalg.inv(errors)
     means = y @ weights / weights.sum(axis=0)
-    covariance = np.cov((weights * (y[:, None] - means) / weights.sum(axis=0)).T) * len(y)
     found = nw.class_outcomes(fit, "w", data, clusters=clusters)
-    np.testing.assert_allclose(found.tidy()[["estimate", "se"]].T, [means, covariance.diagonal() ** 0.5], rtol=1e-6)
+    np.testing.assert_allclose(found.tidy()["estimate"], means, rtol=1e-6)
     pair = found.pairwise.iloc[0]
-    assert (pair["difference"], pair["se"] ** 2) == pytest.approx((means[1] - means[0], [1, -1] @ covariance @ [1, -1]))
+    assert pair["difference"] == pytest.approx(means[1] - means[0])
     assert found.omnibus["p_value"].item() == pytest.approx(pair["p_value"])
     assert "BCH" in str(found)
 
@@ -92,6 +91,47 @@ def test_a_categorical_outcome_gives_proportions_within_range():
     np.testing.assert_allclose(found.tidy().groupby("latent_class")["estimate"].sum(), 1)
     assert found.omnibus["p_value"].item() < 1e-6
     assert found.tidy().query("0 < estimate < 1")[["lower", "upper"]].stack().between(0, 1).all()
+
+
+@pytest.mark.parametrize(
+    ("recode", "low", "high"),
+    [
+        (lambda yes: yes * 1, 0, 1),
+        (lambda yes: yes, 0, 1),
+        (lambda yes: yes.astype("boolean"), 0, 1),
+        (lambda yes: 2 - yes, 1, 2),
+    ],
+)
+def test_an_outcome_with_two_values_stays_between_them(recode, low, high):
+    fit, data = fitted("items")
+    found = nw.class_outcomes(fit, "yes", data.assign(yes=recode(fit.modal_class() == 1)))
+    assert sorted(found.estimates["estimate"]) == [low, high]
+    assert found.estimates[["lower", "upper"]].stack().between(low, high).all()
+    assert (found.estimates["lower"] < found.estimates["upper"]).all()
+    assert abs(found.pairwise["difference"].item()) == 1
+    assert found.pairwise[["lower", "upper"]].stack().between(-1, 1).all()
+    assert "beyond its possible range" in " ".join(found.notes)
+
+
+def test_outcomes_do_not_depend_on_their_units_or_their_company():
+    fit, data = fitted("items")
+    alone = nw.class_outcomes(fit, "v", data).estimates
+    together = nw.class_outcomes(fit, ["u", "big"], data.assign(big=1e9 + 1e3 * data.v)).estimates[2:]
+    np.testing.assert_allclose((together["estimate"] - 1e9) / 1e3, alone["estimate"], rtol=1e-8)
+    np.testing.assert_allclose(together["se"] / 1e3, alone["se"], rtol=1e-5)
+
+
+def test_a_constant_outcome_is_refused():
+    fit, data = fitted("items")
+    with pytest.raises(nw.InputError, match="same value"):
+        nw.class_outcomes(fit, "one", data.assign(one=1))
+
+
+def test_a_predictor_that_separates_the_classes_is_left_blank():
+    fit, data = fitted("items")
+    found = nw.class_predictors(fit, "~ marker + x", data.assign(marker=(fit.modal_class() == 2) * (data.w > 0) * 1))
+    assert found.pairwise["difference"].isna().tolist() == found.omnibus["p_value"].isna().tolist() == [True, False]
+    assert "Separation" in " ".join(found.notes)
 
 
 def test_rows_are_matched_by_index_and_missing_values_are_counted():

@@ -1,103 +1,165 @@
-"""The second of three steps: each unit's assigned class, its errors, and its other variables."""
+"""The second of three steps: each unit's assigned class, its errors, and how those depend on the first step."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
+from scipy.sparse import csr_array
 
-from nestwise.arrays import Floats
-from nestwise.data.frame import Columns, column_names, take_columns
-from nestwise.data.survey import Survey
-from nestwise.engine.compiled import computing
-from nestwise.engine.items import Items
-from nestwise.engine.membership import Membership
+from nestwise.arrays import Floats, Ints
+from nestwise.data.weights import Tiers
+from nestwise.engine.measurement import Points
+from nestwise.engine.mixture import Mixture, Posterior
+from nestwise.engine.optimum import MOST_PARAMETERS, Optimum, differences
+from nestwise.engine.quadrature import monomials
 from nestwise.errors import InputError
+from nestwise.inference.covariance import influence
 from nestwise.models.labels import Labels
-from nestwise.models.mixture_fit import MixtureFit
+from nestwise.models.mixture import MixtureModel
 
-ASSIGNED = "assigned class"
-WEIGHT = "overall weight"
-UNIT = "sampling unit"
-STRATUM = "sampling stratum"
+WORST_CONDITION = 1e3  # of the error matrix; beyond it the correction would magnify noise a thousandfold
+CERTAIN = 1e-9  # with no error rate above this, the first step adds nothing to the third's errors
 
 
-@dataclass(frozen=True)
+class Classification(NamedTuple):
+    """What a third step needs of the first two, under one set of weights."""
+
+    errors: Floats  # (true class, assigned class) P(assigned | true); NaN if the first step failed
+    weights: Floats  # (units,) overall
+
+
+@dataclass(frozen=True, eq=False)
 class Assignment:
-    frame: pd.DataFrame  # a row per person or cluster
-    errors: Floats  # (true class, assigned class) P(assigned | true)
-    labels: Labels
-    survey: Survey | None  # needed if units are weighted or clustered
+    """The units are persons or clusters. Classes stand in the order in which they are shown.
+
+    Any fixed rule of assignment leads to consistent estimates, so the assignments are held when weights change.
+    """
+
+    model: MixtureModel
+    optimum: Optimum
+    clusters: bool
+    assigned: Ints  # (units,)
 
     @classmethod
-    def of(cls, fit: MixtureFit[Any], data: Any, names: list[str], clusters: bool) -> "Assignment":
-        labels = fit.labels(clusters)
-        model = fit.model
+    def of(cls, model: MixtureModel, optimum: Optimum, clusters: bool) -> Self:
+        labels = model.classes.cluster_labels if clusters else model.classes.labels
         if len(labels) < 2:
             noun = "cluster class" if clusters else "class"
             raise InputError(f"The fit has only one {noun}, so there is nothing to compare.")
-        posterior, weights = fit.probabilities(clusters)
-        assigned = (posterior if clusters else _by_measurement(fit, posterior)).argmax(axis=0)
-        errors = (posterior * weights) @ (assigned[:, None] == np.arange(len(labels)))
-        errors /= errors.sum(axis=1, keepdims=True)
-        if not np.linalg.cond(errors) < 1e3:
+        evidence = (_cluster_evidence if clusters else _person_evidence)(model, optimum.theta)
+        step = cls(model, optimum, clusters, evidence[list(labels.order)].argmax(axis=0))
+        errors = step.own.errors
+        if not (np.isfinite(errors).all() and np.linalg.cond(errors) < WORST_CONDITION):
             raise InputError(
-                "Some class is hardly ever the most probable one, so misclassification cannot be corrected."
+                "Some class is hardly ever the most probable one, so misclassification cannot be corrected. Use fewer "
+                "classes, or put the predictors in the model itself."
             )
-        units = model.weighting.units
-        unit = units.of_cluster if clusters else units.of_cluster[model.mixture.people.cluster]
-        extra = {ASSIGNED: assigned, WEIGHT: weights, UNIT: unit, STRATUM: units.stratum[unit]}
-        designed = fit.sample.survey or (fit.sample.clusters and not clusters)
-        survey = Survey(total_weight=WEIGHT, psu=UNIT, strata=STRATUM) if designed else None
-        shown = Labels(tuple(range(len(labels))), labels.given, labels.reference)
-        return cls(_variables(fit, fit.long(data, keep=names), names, clusters).assign(**extra), errors, shown, survey)
+        if optimum.information is None and not step.certain:
+            raise InputError(
+                f"A fit with more than {MOST_PARAMETERS:,} parameters has no standard errors, and a third step needs "
+                "them. Use fewer items or classes."
+            )
+        return step
+
+    @property
+    def labels(self) -> Labels:
+        return self.model.classes.cluster_labels if self.clusters else self.model.classes.labels
+
+    @cached_property
+    def own(self) -> Classification:
+        """Under the fit's own weights."""
+        assert self.model.posterior is not None
+        return self._classification(self.model.mixture, self.model.posterior)
+
+    @property
+    def certain(self) -> bool:
+        return bool(np.abs(self.own.errors - np.eye(len(self.labels))).max() < CERTAIN)
+
+    def under(self, tiers: Tiers) -> list[Classification]:
+        """For each of a batch of weights, with the first step fitted again."""
+        mixtures = (self.model.mixture_under(tiers, which) for which in range(len(tiers[-1])))
+        if self.certain:
+            return [Classification(self.own.errors, self._weights(mixture)) for mixture in mixtures]
+        return [
+            self._classification(mixture, mixture.finer().posterior(theta))
+            if np.isfinite(theta).all()
+            else Classification(self.own.errors * np.nan, self._weights(mixture))
+            for mixture, theta in zip(mixtures, self.model.refit(self.optimum, tiers), strict=True)
+        ]
+
+    def totals(self, values: Floats, units: Ints) -> Floats:
+        """From some units' values (units, any) to their sums in every top-level unit of the design."""
+        top = self.model.top_units[units if self.clusters else self.model.mixture.people.cluster[units]]
+        shape = len(self.model.weighting.sample.top_rows) - 1, len(units)
+        return csr_array((np.ones(len(units)), (top, np.arange(len(units)))), shape) @ values
+
+    @cached_property
+    def influence(self) -> Floats:
+        """What each top-level unit adds to the error matrix, by its own posteriors and through the fit's parameters.
+
+        It is (top-level units, entries of the matrix).
+        """
+        model, optimum = self.model, self.optimum
+        assert model.posterior is not None
+        mass = self._mass(model.mixture, model.posterior).T
+        surprise = self._indicators[:, None] - self.own.errors
+        by_unit = (mass / mass.sum(axis=0))[:, :, None] * surprise
+        direct = self.totals(by_unit.reshape(len(mass), -1), np.arange(len(mass)))
+        if self.certain:
+            return direct
+        mixture = model.mixture.for_errors()
+
+        def errors_at(points: Floats) -> Floats:
+            return np.array([self._classification(mixture, mixture.posterior(one)).errors.ravel() for one in points])
+
+        slopes = differences(errors_at, optimum.theta, optimum.free)[1]
+        return direct + influence(model, optimum)[:, optimum.free] @ slopes
+
+    @cached_property
+    def _indicators(self) -> Floats:
+        return np.eye(len(self.labels))[self.assigned]
+
+    def _weights(self, mixture: Mixture) -> Floats:
+        return mixture.people.cluster_weights if self.clusters else mixture.people.overall_weights
+
+    def _mass(self, mixture: Mixture, posterior: Posterior) -> Floats:
+        """Each unit's weight in each true class. One whom a replicate leaves out may have no posterior."""
+        weights = self._weights(mixture)
+        values = posterior.cluster_classes if self.clusters else posterior.classes
+        return np.where(weights > 0, values[list(self.labels.order)] * weights, 0.0)
+
+    def _classification(self, mixture: Mixture, posterior: Posterior) -> Classification:
+        counts = self._mass(mixture, posterior) @ self._indicators
+        return Classification(counts / counts.sum(axis=1, keepdims=True), self._weights(mixture))
 
 
-def _by_measurement(fit: MixtureFit[Any], posterior: Floats) -> Floats:
-    """Class probabilities from the items alone.
+def _person_evidence(model: MixtureModel, theta: Floats) -> Floats:
+    """The log of each class's overall share times the density of a person's own measurements: (classes, persons).
 
-    The correction assumes that, given the true class, the assigned one says nothing about other variables.
-    That would fail if a person's cluster or predictors had a say in it.
+    The corrections assume that, given the true class, the assigned one says nothing about other variables. So neither
+    predictors nor the cluster's class shares have a say. What a cluster adds to its persons' curves is taken out, by
+    averaging the log density over the cluster's posterior: left in, it would push them all towards one class.
     """
-    mixture = fit.model.mixture
-    k = len(posterior)
-    if not isinstance(mixture.measurement, Items) or mixture.membership == Membership(k) or len(fit.estimates) > 1:
-        return posterior
-    alone = replace(mixture, membership=Membership(k), people=mixture.people.without_predictors())
-    blocks = mixture.layout.split(fit.estimates[0].optimum.theta[None])
-    kept = {name: blocks[name] for name in mixture.measurement.shapes(1)}
-    with computing():
-        theta = alone.layout.join(kept | {"logits": np.log(fit.model.sizes + 1e-300)}, 1)[0]
-        return alone.posterior(theta).classes[list(fit.labels().order)]
+    mixture = model.mixture
+    measurement = mixture.measurement
+    first, second = monomials(measurement.quadratic, measurement.effects - measurement.quadratic).T
+    moments = mixture.effect_moments(theta[None])[0][..., first, second].mT  # (cluster classes, monomials, clusters)
+    parts = []
+    for shard in mixture.shards:
+        terms = measurement.terms(Points(mixture.layout, theta[None]), shard.observations)[0][0]
+        own = moments[:, None, :, shard.clusters][..., shard.cluster]
+        parts.append((terms[..., shard.pattern] * own).sum(axis=(0, 2)))
+    return np.hstack(parts) + np.log(model.sizes)[:, None]
 
 
-def _variables(fit: MixtureFit[Any], data: Any, names: list[str], clusters: bool) -> pd.DataFrame:
-    """The variables for each unit of the fit, matched by id, or by row where persons have no id."""
-    sample = fit.sample
-    level = sample.clusters if clusters else sample.persons
-    frame = take_columns(data, [*names, *(level.group if level else ())])
-    if level is None:
-        return _same_rows(fit, data, frame)
-    numbers = np.arange(1.0, len(level) + 1)[None]  # from 1, since a row of an unknown unit is looked up as 0
-    unit = level.lookup(numbers, Columns(frame, np.arange(len(frame))))[0].astype(int) - 1
-    groups = frame[list(dict.fromkeys(names))][unit >= 0].groupby(unit[unit >= 0])
-    for name, most in groups.nunique().max().items():
-        if most > 1:
-            raise InputError(f"{name!r} must have one value per {level.name}, but varies within some. Use its mean.")
-    return groups.first().reindex(range(len(level))).set_axis(level.ids.to_flat_index())
-
-
-def _same_rows(fit: MixtureFit[Any], data: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """The fitted rows, by their index. The model's own columns, where the data have them, must confirm the match."""
-    own, rows = fit.sample.frame, fit.sample.rows
-    if not frame.index.equals(own.index):
-        matchable = frame.index.is_unique and own.index.is_unique
-        rows = frame.index.get_indexer(fit.model.person_ids) if matchable else np.array([-1])
-    shared = [name for name in fit.sample.variables if name in column_names(data)] if len(fit.estimates) == 1 else []
-    if (rows >= 0).all():
-        given = Columns(take_columns(data, shared), rows)
-        if all(np.array_equal(given.categories(name)[0], fit.sample.columns.categories(name)[0]) for name in shared):
-            return frame.take(rows)
-    raise InputError(
-        "Give the data that the model was fitted to, with each row under the same index, so that they can be matched."
-    )
+def _cluster_evidence(model: MixtureModel, theta: Floats) -> Floats:
+    """Each cluster's posterior if the cluster classes had their overall shares, whatever its predictors."""
+    assert model.posterior is not None
+    mixture = model.mixture
+    shares = np.average(model.posterior.cluster_classes, axis=1, weights=mixture.people.cluster_weights)
+    point = theta[None].copy()
+    logits = mixture.layout.split(point)["cluster_logits"][0]
+    logits[:] = 0.0
+    logits[:, 0] = np.log(shares + 1e-300)
+    return mixture.finer().posterior(point[0]).cluster_classes

@@ -71,6 +71,10 @@ class Level:
             )
         return np.maximum.reduceat(values, self.offsets[:-1])
 
+    def positions(self, columns: Columns) -> Ints:
+        """The unit of each of some rows; −1 where it is new or not given."""
+        return self.lookup(np.arange(1.0, len(self) + 1)[None], columns)[0].astype(int) - 1
+
     def table(self, columns: dict[Any, Any]) -> pd.DataFrame:
         """Values by unit, under their ids, sorted."""
         return pd.DataFrame(columns, self.ids).take(np.argsort(self.ranks))

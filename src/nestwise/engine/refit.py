@@ -1,10 +1,11 @@
 """Fits that begin where another ended: under other weights, and as the second of two steps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from nestwise.arrays import Bools, Floats
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.finish import finish
 from nestwise.engine.mixture import NOISE, Mixture
 from nestwise.engine.optimum import Optimum, climb_again, differences
@@ -22,23 +23,35 @@ def refit(model: Mixture, optimum: Optimum, start: Floats | None = None) -> Floa
 
 @dataclass(frozen=True)
 class TwoStep:
-    """The measurement model from a fit without predictors, then the rest with it held fixed."""
+    """The measurement model from a fit without predictors, then the rest with it held fixed.
+
+    The second step may lack some persons and clusters. Weights and scores are always those of the first step's.
+    """
 
     first_model: Mixture
     first: Optimum
     model: Mixture
     second: Optimum
     measured: Bools  # the coordinates of the first step, which lead both layouts
+    persons: Ints  # the second step's, among the first's
 
     @classmethod
-    def after(cls, first_model: Mixture, first: Optimum, model: Mixture) -> tuple["TwoStep", float]:
+    def after(cls, first_model: Mixture, first: Optimum, model: Mixture, persons: Ints) -> tuple["TwoStep", float]:
         """The second step, and its error of integration."""
         blocks = first_model.layout.split(first.theta[None])
         intercepts = np.eye(1, 1 + model.membership.cluster_predictors)
         blocks |= {"slopes": np.zeros(1), "cluster_logits": blocks["cluster_logits"] * intercepts}
         measured = np.arange(model.layout.size) < model.layout.places["logits"].start
         model, second, error = finish(model.at_level(0), model.layout.join(blocks, 1)[0], held=measured)
-        return cls(first_model, first, model, second, measured), error
+        return cls(first_model, first, model, second, measured, persons), error
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """The second step's, among the first's."""
+        return np.unique(self.first_model.people.cluster[self.persons])
+
+    def second_under(self, weights: Floats, cluster_weights: Floats) -> Mixture:
+        return self.model.reweighted(weights[self.persons], cluster_weights[self.clusters])
 
     def _parts(self) -> tuple[Floats, Floats]:
         """The first step's information on the measurement, and the second's derivatives by it."""
@@ -63,13 +76,13 @@ class TwoStep:
         (known, cross), root = self._parts(), self.first.spectrum.root
         items = np.flatnonzero(self.measured & self.model.free(self.second.theta))
         moves = scores(self.first_model, self.first) @ root[self.first.free] @ root[items].T
-        own, inverse = scores(self.model, self.second), self.second.spectrum.root[self.second.free]
+        own = np.zeros((len(moves), self.second.free.sum()))
+        own[self.clusters] = scores(self.model, self.second)
+        inverse = self.second.spectrum.root[self.second.free]
         return np.hstack([moves @ known + own @ inverse @ (cross @ inverse).T, own])
 
     def refit(self, weights: Floats, cluster_weights: Floats) -> Floats:
-        start, first = (
-            self.second.theta.copy(),
-            refit(self.first_model.reweighted(weights, cluster_weights), self.first),
-        )
+        first = refit(self.first_model.reweighted(weights, cluster_weights), self.first)
+        start = self.second.theta.copy()
         start[self.measured] = first[: self.measured.sum()]
-        return refit(self.model.reweighted(weights, cluster_weights), self.second, start)
+        return refit(self.second_under(weights, cluster_weights), self.second, start)

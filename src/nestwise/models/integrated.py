@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.weights import Tiers, Weighting
 from nestwise.engine import refit
 from nestwise.engine.compiled import in_parallel
@@ -58,6 +58,16 @@ class IntegratedModel(Model):
             return self.steps.refit(*weights) if self.steps else refit.refit(self.mixture.reweighted(*weights), optimum)
 
         return np.array(in_parallel(one, range(len(tiers[-1]))))
+
+    def mixture_under(self, tiers: Tiers, which: int) -> Mixture:
+        """The fitted mixture under one of a batch of weights."""
+        weights = person_weights(self.sample, tiers, which)
+        return self.steps.second_under(*weights) if self.steps else self.mixture.reweighted(*weights)
+
+    @property
+    def top_units(self) -> Ints:
+        """Where the mixture's clusters stand among the design's top-level units."""
+        return self.steps.clusters if self.steps else np.arange(self.mixture.people.n_clusters)
 
     def reweighted(self, weighting: Weighting) -> Self:
         mixture = self.mixture.reweighted(*person_weights(self.sample, weighting.tiers))

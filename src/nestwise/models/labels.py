@@ -36,6 +36,14 @@ class Labels:
                 return names.index(name)
         raise unknown("class", name, self.names)
 
+    def as_shown(self) -> "Labels":
+        """The same names and reference, for classes that already stand in this order."""
+        return replace(self, order=tuple(range(len(self))))
+
+    def then(self, other: "Labels") -> "Labels":
+        """Other labels, whose order lists positions in this one."""
+        return replace(other, order=tuple(self.order[place] for place in other.order))
+
     def changed(self, order: Sequence[Any] | None, names: Sequence[str] | None, reference: Any) -> "Labels":
         places = list(range(len(self))) if order is None else [self.position(name) for name in order]
         if sorted(places) != list(range(len(self))):

@@ -1,5 +1,6 @@
 """Latent class and latent profile analysis, at one level or two."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
@@ -17,6 +18,7 @@ from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.mixture_fit import MixtureFit
 from nestwise.models.profiles import ProfileModel
 from nestwise.models.result import Call
+from nestwise.models.two_step import TwoStepModel
 from nestwise.options import checked
 
 MOST_ITEMS = 10_000
@@ -70,7 +72,8 @@ def lca(
     random_membership
         Normal cluster effects on the class logits: one "factor", or a "full" set of correlated ones.
     estimator
-        "two-step" finds the classes without the predictors, and then holds the item parameters fixed.
+        "two-step" finds the classes without the predictors, and then holds the item parameters fixed. A row
+        that lacks a predictor still counts in the first step.
     starts
         How many starts to search from. Or your own: dicts such as {"smokes=1": [0.1, 0.8]}, a Series of classes
         by row, or an earlier fit.
@@ -93,14 +96,24 @@ def lca(
     if both := set(items) & {*options.variables, cluster}:
         raise InputError(f"{some(map(repr, both))} cannot be an item and also a predictor or the cluster.")
 
-    def prepare(frame: pd.DataFrame) -> ProfileModel:
+    def select(frame: pd.DataFrame, options: ClassOptions) -> Sample:
         groups = [tuple(cluster.split(":"))] if cluster else []
-        sample = Sample.select(frame, options.variables, groups, survey, any_of=items)
+        return Sample.select(frame, options.variables, groups, survey, any_of=items)
+
+    def one_step(frame: pd.DataFrame, options: ClassOptions) -> ProfileModel:
+        sample = select(frame, options)
         weighting = Weighting.of(sample)
         coding, answers = Coding.learn(items, continuous or [], sample.columns)
         structure, people = Classes.prepare(options, weighting, Answers(*answers, coding.sizes))
         measurement = Items.of(classes, people, class_variance == "free")
         engine = Mixture(measurement, structure.membership, people, prior=bool(prior))
-        return ProfileModel(weighting, engine, structure, starts, seed, coding, two_step=estimator == "two-step")
+        return ProfileModel(weighting, engine, structure, starts, seed, coding)
+
+    def prepare(frame: pd.DataFrame) -> ProfileModel:
+        predicted = (classes > 1 and options.terms[0][1:]) or (cluster_classes > 1 and options.terms[1][1:])
+        if estimator == "one-step" or not predicted:
+            return one_step(frame, options)
+        first = one_step(frame, replace(options, membership=None, cluster_membership=None))
+        return TwoStepModel.after(first, options, select(frame, options))
 
     return MixtureFit.of(Call.of(lca, arguments), data, prepare)

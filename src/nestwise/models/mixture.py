@@ -10,9 +10,8 @@ from scipy.optimize import linear_sum_assignment
 
 from nestwise.arrays import Floats
 from nestwise.data.design import Design
-from nestwise.engine import refit
 from nestwise.engine.layout import Blocks
-from nestwise.engine.mixture import Mixture, Posterior
+from nestwise.engine.mixture import Posterior
 from nestwise.engine.optimum import Optimum
 from nestwise.engine.search import maximise
 from nestwise.engine.starts import Starter
@@ -31,7 +30,6 @@ class MixtureModel(IntegratedModel):
     classes: Classes
     starts: Any  # a number, the user's own, or None
     seed: int | None
-    two_step: bool = field(default=False, kw_only=True)
     posterior: Posterior | None = field(default=None, kw_only=True)  # known once it is fitted
 
     def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
@@ -63,27 +61,13 @@ class MixtureModel(IntegratedModel):
         if isinstance(self.starts, int) and not 1 <= self.starts <= MOST_STARTS:
             raise InputError(f"starts must be between 1 and {MOST_STARTS:,}, not {self.starts}.")
         rng = np.random.default_rng(self.seed or 0)
-        first = self._first_step()
-        steps = None
         earlier = like[0].posterior if like else None
-        starter = Starter(first.at_level(0), rng)
+        starter = Starter(self.mixture.at_level(0), rng)
         given = starter.like(earlier) if earlier else self._given_starts(starter)
-        mixture, optimum, search = maximise(first, rng, self.starts if given is None else None, given)
-        if first is not self.mixture:
-            steps, error = refit.TwoStep.after(mixture, optimum, self.mixture)
-            mixture = steps.model
-            optimum = steps.optimum()
-            search = replace(search, integration_error=error)
+        mixture, optimum, search = maximise(self.mixture, rng, self.starts if given is None else None, given)
         posterior = mixture.finer().posterior(optimum.theta)
         classes = self._aligned(posterior, like[0]) if like else self._numbered(posterior)
-        return replace(self, mixture=mixture, classes=classes, search=search, steps=steps, posterior=posterior), optimum
-
-    def _first_step(self) -> Mixture:
-        mixture = self.mixture
-        bare = replace(mixture.membership, predictors=0, cluster_predictors=0)
-        if not self.two_step or bare == mixture.membership:
-            return mixture
-        return replace(mixture, membership=bare, people=mixture.people.without_predictors())
+        return replace(self, mixture=mixture, classes=classes, search=search, posterior=posterior), optimum
 
     def _given_starts(self, starter: Starter) -> Floats | None:
         starts = self.starts

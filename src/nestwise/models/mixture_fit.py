@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.engine.compiled import computing
 from nestwise.errors import InputError
 from nestwise.inference.criteria import entropy
 from nestwise.inference.table import runaway
 from nestwise.models.fit import Fit
+from nestwise.models.kinship import inherited_labels
 from nestwise.models.labels import Labels
 from nestwise.models.mixture import MixtureModel
 from nestwise.options import checked
@@ -22,7 +24,7 @@ Mixed = TypeVar("Mixed", bound=MixtureModel, covariant=True)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixtureFit(Fit[Mixed], Generic[Mixed]):
-    """A fitted mixture. Classes are numbered from the largest to the smallest."""
+    """A fitted mixture. Classes are numbered from the largest to the smallest, unless they follow an earlier fit's."""
 
     def labels(self, clusters: bool = False) -> Labels:
         return self.model.classes.cluster_labels if clusters else self.model.classes.labels
@@ -88,14 +90,29 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
         ``order`` lists the present classes in their new order. Without a ``reference``, reordering makes the
         first class the reference.
         """
+        persons = self.labels().as_shown().changed(order, names, reference)
+        return self._shown_as(
+            persons, self.labels(True).as_shown().changed(cluster_order, cluster_names, cluster_reference)
+        )
+
+    def refit(self, data: Any, **changes: Any) -> Any:
+        """The same call on other data, or with some options changed.
+
+        At a level whose number of classes is unchanged, each class takes the name and place of the one it resembles.
+        """
+        fit = super().refit(data, **changes)
+        old = self.estimates[0]
+        with computing():
+            # Person classes come first, since cluster classes are told apart by their shares of those.
+            fit = fit._shown_as(inherited_labels(old, fit.estimates[0], False), fit.labels(True).as_shown())
+            return fit._shown_as(fit.labels().as_shown(), inherited_labels(old, fit.estimates[0], True))
+
+    def _shown_as(self, persons: Labels, clusters: Labels) -> Self:
+        """The labels' orders refer to the classes as they are shown now, which agree in all completed data sets."""
         estimates = []
         for estimate in self.estimates:
             old = estimate.model.classes
-            new = replace(
-                old,
-                labels=old.labels.changed(order, names, reference),
-                cluster_labels=old.cluster_labels.changed(cluster_order, cluster_names, cluster_reference),
-            )
+            new = replace(old, labels=old.labels.then(persons), cluster_labels=old.cluster_labels.then(clusters))
             estimates.append(replace(estimate, model=replace(estimate.model, classes=new)))
         return replace(self, estimates=tuple(estimates))
 

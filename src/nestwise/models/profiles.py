@@ -1,6 +1,6 @@
 """The latent class model as a prepared problem."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
@@ -9,18 +9,15 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
-from nestwise.data.frame import column_names
 from nestwise.data.items import Coding
-from nestwise.data.sample import Sample
-from nestwise.data.weights import Weighting
 from nestwise.engine.answers import Answers
-from nestwise.engine.finish import accurate_at
 from nestwise.engine.items import Items
 from nestwise.engine.layout import Blocks
 from nestwise.engine.measurement import variances
 from nestwise.engine.optimum import Optimum
 from nestwise.errors import unknown
 from nestwise.inference.parameters import Parameters, Range
+from nestwise.models.classify import classify
 from nestwise.models.mixture import MixtureModel
 
 
@@ -43,8 +40,7 @@ class ProfileModel(MixtureModel):
         name = f"latent {'class' if self.coding.categories else 'profile'} model with {self.classes.counted}"
         if self.classes.two_level:
             name = f"two-level {name}"
-        estimator = f"two-step {self.estimator}" if self.steps else self.estimator
-        return f"{name}, by {estimator}".capitalize()
+        return f"{name}, by {self.estimator}".capitalize()
 
     def loglik(self, optimum: Optimum) -> float:
         answered = np.isfinite(self.answers.values) @ self.mixture.people.overall_weights
@@ -93,20 +89,13 @@ class ProfileModel(MixtureModel):
                 add("item_variance", spreads[:, k, c], term=term)
 
     def predict(self, theta: Floats, data: Any) -> pd.DataFrame:
-        """Class probabilities. A cluster in new data is judged from its members there, without weights."""
-        sample, classes, posterior = self.sample, self.classes, self.posterior
+        """Class probabilities. A known cluster is judged as in the fit, and a new one from its members in the data."""
+        assert self.posterior is not None
+        sample, labels = self.sample, self.classes.labels
+        values = self.posterior.classes
         if data is not None:
-            columns = set(column_names(data))
-            groups = [level.group for level in sample.levels if classes.two_level and set(level.group) <= columns]
-            items = [*self.coding.categories, *self.coding.continuous]
-            sample = Sample.select(data, classes.variables, groups, any_of=items)
-            weighting = Weighting.of(sample)
-            answers = Answers(*self.coding.answers(sample.columns), self.coding.sizes)
-            mixture = replace(self.mixture, people=classes.people(weighting, answers))
-            posterior = accurate_at(mixture, theta)[0].finer().posterior(theta)
-        assert posterior is not None
-        values = sample.columns.scatter(posterior.classes[list(classes.labels.order)])
-        return pd.DataFrame(values.T, sample.frame.index, classes.labels.names)
+            sample, values = classify(self, self.coding, theta, data)
+        return pd.DataFrame(sample.columns.scatter(values[list(labels.order)]).T, sample.frame.index, labels.names)
 
     def draw_answers(self, theta: Floats, rng: np.random.Generator) -> Answers:
         """New answers, to the items that each person did answer."""
