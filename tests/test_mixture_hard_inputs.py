@@ -228,7 +228,7 @@ def test_new_persons_without_a_cluster_are_each_taken_alone():
     data = simulated_items()
     fit = nw.lca(ITEMS, data, classes=2, cluster="school", random_membership="factor")
     np.testing.assert_allclose(fit.predict(data), fit.posterior(), atol=2e-4)
-    alone = fit.predict(data.assign(school=np.arange(len(data))))
+    alone = fit.predict(data.assign(school=1000 + np.arange(len(data))))
     np.testing.assert_allclose(fit.predict(data.drop(columns="school")), alone, atol=1e-6)
 
 

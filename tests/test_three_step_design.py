@@ -12,7 +12,11 @@ from scipy.special import expit
 import nestwise as nw
 
 ZONES = {"jackknife_zone": "zone", "jackknife_half": "half"}
-FAY = {"replicate_weights": [f"r{n}" for n in range(64)], "replicate_method": "fay", "fay": 0.95}  # gentle, so nearly linear
+FAY = {
+    "replicate_weights": [f"r{n}" for n in range(64)],
+    "replicate_method": "fay",
+    "fay": 0.95,
+}  # gentle, so nearly linear
 
 
 def both(fit, data, outcome="v", predictor="x", **options):
