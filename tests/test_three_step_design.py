@@ -41,11 +41,13 @@ def sampled():
     return data.join(pd.DataFrame((1 + 0.05 * signs.T) * data[["weight"]].to_numpy(), columns=FAY["replicate_weights"]))
 
 
-def test_errors_are_those_of_repeating_all_three_steps():
+@pytest.mark.parametrize(("se", "name"), [(None, "jackknife"), ("robust", "sandwich")])
+def test_errors_are_those_of_repeating_all_three_steps(se, name):
     data = sampled().assign(block=lambda d: d.school % 30)
-    fit = nw.lca(ITEMS[:3], data, classes=2, survey=nw.Survey(psu="block"))
+    fit = nw.lca(ITEMS[:3], data, classes=2, survey=nw.Survey(psu="block"), se=se)
+    assert name in str(nw.class_outcomes(fit, "v", data))
     rests = (data[data.block != block] for block in range(30))
-    again = np.array([both(fit.refit(rest, starts=fit), rest)["estimate"] for rest in rests])
+    again = np.array([both(fit.refit(rest, starts=fit, survey=None, se=None), rest)["estimate"] for rest in rests])
     np.testing.assert_allclose(both(fit, data)["se"], again.std(axis=0) * 29**0.5, rtol=0.04)
 
 

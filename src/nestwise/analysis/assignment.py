@@ -14,7 +14,7 @@ from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import MOST_PARAMETERS, Optimum, differences
 from nestwise.engine.quadrature import monomials
 from nestwise.errors import InputError
-from nestwise.inference.covariance import influence
+from nestwise.inference.sandwich import influence
 from nestwise.models.labels import Labels
 from nestwise.models.mixture import MixtureModel
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nestwise.analysis.assignment import Assignment, Classification
 from nestwise.arrays import Floats
+from nestwise.data.design import Design
 from nestwise.data.frame import plain
 from nestwise.data.sample import Sample
 from nestwise.data.weights import Tiers, Weighting
@@ -25,7 +26,6 @@ from nestwise.engine.optimum import Optimum, differences
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.seam import Model
-from nestwise.inference.wald import whole_term
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.labels import Labels
 
@@ -186,6 +186,10 @@ class Logits(ThirdStep):
         mixture = Mixture(Known(len(labels), step.own.errors), classes.membership, people)
         return cls(step.model.weighting, step, complete, replace(classes, labels=labels), mixture)
 
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return (self.classes.predictors.design,)
+
     def _mixture(self, classification: Classification) -> Mixture:
         weighted = self.mixture.reweighted(self.mixture.people.weights, classification.weights[self.complete.rows])
         return replace(weighted, measurement=Known(len(classification.errors), classification.errors))
@@ -211,10 +215,10 @@ class Logits(ThirdStep):
     def by_class(self, theta: Floats) -> list[ByClass]:
         """Logits are zero in the reference class."""
         found = self.parameters(theta)
-        terms = self.classes.predictors.design.names
-        logits = found.values.reshape(len(theta), -1, len(terms))
+        columns = self.classes.predictors.design.columns
+        logits = found.values.reshape(len(theta), -1, len(columns))
         logits = np.insert(logits, self.classes.labels.reference, 0.0, axis=1)
-        return [ByClass(whole_term(term), term, logits[:, :, c]) for c, term in enumerate(terms) if c]
+        return [ByClass(column.term_name, column.name, logits[:, :, c]) for c, column in enumerate(columns) if c]
 
     def notes(self, optimum: Optimum) -> list[str]:
         notes = [] if optimum.converged else ["The search did not converge. Do not report these estimates."]

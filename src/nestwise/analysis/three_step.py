@@ -16,7 +16,7 @@ from nestwise.arrays import Floats
 from nestwise.engine.compiled import computing
 from nestwise.errors import InputError
 from nestwise.inference import table
-from nestwise.inference.covariance import Estimate, Quantities
+from nestwise.inference.covariance import Errors, Estimate, Quantities
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.pooling import pool
 from nestwise.inference.wald import joint_test
@@ -132,10 +132,11 @@ def _fitted(
     prepare: Callable[[Assignment, pd.DataFrame], ThirdStep],
 ) -> Fit[Any]:
     """A third step for each completed data set, from that data set's own assignment."""
+    se: Errors = "jackknife" if fit.estimates[0].se == "jackknife" else "robust"
     with computing():
         steps = [Assignment.of(first.model, first.optimum, clusters) for first in fit.estimates]
         models = [prepare(steps[n % len(steps)], frames[n % len(frames)]) for n in range(max(len(steps), len(frames)))]
-        return Fit(fit.call, tuple(Estimate.of(*model.solve(None), robust=True) for model in models))
+        return Fit(fit.call, tuple(Estimate.of(*model.solve(None), se) for model in models))
 
 
 def _errors(third: Fit[Any]) -> tuple[str, str]:
