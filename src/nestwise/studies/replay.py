@@ -18,7 +18,6 @@ THOROUGH = (5000, 30.0)  # for a store without a usable fingerprint, or of other
 SHARE_OF_ERROR = 1e-4
 SHARE_OF_VALUE = 1e-6
 ROUNDING = 1e-12
-_UNREPEATABLE = ("timeout", "died")  # these depend on the machine
 
 Values = dict[str, tuple[Any, float]]  # by name: a value, and how far it may move
 
@@ -65,8 +64,11 @@ def _chosen(store: Writer) -> list[Task]:
 
 
 def _values(outcomes: Iterable[Outcome]) -> dict[tuple[Task, str], Values]:
-    repeatable = (outcome for outcome in outcomes if outcome.status not in _UNREPEATABLE)
-    return {(outcome.task, outcome.method): _named(outcome) for outcome in repeatable}
+    return {(each.task, each.method): _named(each) for each in outcomes if not _depends_on_the_machine(each)}
+
+
+def _depends_on_the_machine(outcome: Outcome) -> bool:
+    return outcome.status in ("timeout", "died") or (outcome.status == "error" and "MemoryError" in outcome.message)
 
 
 def _named(outcome: Outcome) -> Values:

@@ -44,7 +44,7 @@ _SAVED = ("performance", "scores", "selection", "counts", "failures")
 def check_folder(folder: Path) -> None:
     """Refuse a folder in which a study's table would replace some other file, such as its data."""
     for name in _SAVED:
-        path, columns = folder / f"{name}.csv", set(COLUMNS[name])
+        path, columns = folder / f"{name}.csv", {"method", COLUMNS[name][-1]}
         if path.exists() and not (path.is_file() and columns <= _header(path)):
             raise InputError(f"{path} is not a study's table, and would be replaced. Choose another folder.")
 

@@ -81,8 +81,14 @@ class Writer:
         return identity(self._cells[task.condition])
 
     def costs(self) -> Iterator[tuple[Task, float]]:
-        """Each stored replication and its seconds: the first ones first, and among them the quickest."""
-        query = "SELECT condition, replication, total(seconds) FROM fits GROUP BY 1, 2 ORDER BY 2, 3"
+        """Each stored replication, the first ones first, with the seconds of its condition's quickest.
+
+        Its own seconds may include a worker's imports and compilation.
+        """
+        query = (
+            "SELECT condition, replication, min(total(seconds)) OVER (PARTITION BY condition)"
+            " FROM fits GROUP BY 1, 2 ORDER BY 2, 3"
+        )
         return ((Task(condition, number), seconds) for condition, number, seconds in self._db.execute(query))
 
     def outcomes(self, task: Task) -> list[Outcome]:
