@@ -24,6 +24,7 @@ from nestwise import cli
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^(?P<skip><!-- not run -->\n+)?```(?P<kind>\w*)\n(?P<body>.*?)^```$", re.MULTILINE | re.DOTALL)
+READERS_OWN = {"scores.sav", "pupils.sav", "staff.csv"}  # commands on these get as far as opening the file
 NUMBER = re.compile(r"-?\d+\.(\d+)")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -68,7 +69,8 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
         elif kind == "sh":
             for words in commands(body):
                 status, (out, error) = cli.run(words), capsys.readouterr()
-                assert status == 0 or "There is no file" in error, f"nestwise {shlex.join(words)}\n{out}{error}"
+                expected = (2, True) if READERS_OWN.intersection(words) else (0, False)
+                assert (status, "There is no file" in error) == expected, f"{shlex.join(words)}\n{out}{error}"
                 printed += out
         printed += capsys.readouterr().out
         if kind == "output":

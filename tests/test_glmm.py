@@ -200,7 +200,8 @@ def test_separation_is_named_and_its_coefficient_left_blank(formula, data, famil
 
 def test_an_outcome_that_is_constant_within_clusters_gets_no_finite_variance():
     fit = nw.glmm(LOGISTIC, DATA.assign(passed=DATA["half"]))
-    assert not fit.converged or np.isnan(block(fit, "variance", "se"))
+    assert np.isnan([block(fit, "variance"), block(fit, "variance", "se")]).all()
+    assert any("Separation" in note for note in fit.notes)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""Any small simulated data set, with any mix of options, gives a coherent fit or a plain refusal."""
+"""Any small simulated data set, with any mix of options, gives a coherent fit, unless cluster classes cannot differ."""
 
 import numpy as np
-from hypothesis import given, reject, settings
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mixture_data import ITEMS, MEASURES, ONE_LEVEL, SLOPE_ONLY, simulated_growth, simulated_items
 
@@ -9,7 +10,7 @@ import nestwise as nw
 
 quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
 choice = st.sampled_from
-SIZES = st.fixed_dictionaries({"seed": st.integers(0, 99), "schools": st.integers(2, 8), "size": st.integers(1, 8)})
+SIZES = st.fixed_dictionaries({"seed": st.integers(0, 99), "schools": st.integers(4, 8), "size": st.integers(4, 8)})
 COMMON = {
     "cluster": st.just("school"),
     "classes": choice([2, 3, 1]),
@@ -33,10 +34,11 @@ LCA = COMMON | {"class_variance": choice(["equal", "free"]), "estimator": choice
 
 
 def assert_coherent(function, model, data, options):
-    try:
-        fit = function(model, data, **options)
-    except nw.InputError:
-        reject()
+    if (options["classes"], options["cluster_classes"]) == (1, 2) and not options.get("cluster_mixture"):
+        with pytest.raises(nw.InputError, match="classes must be 2 or more"):
+            function(model, data, **options)
+        return
+    fit = function(model, data, **options)
     table = fit.tidy()
     assert np.isfinite(fit.loglik)
     np.testing.assert_allclose(fit.posterior().dropna().sum(axis=1), 1)

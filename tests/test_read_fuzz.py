@@ -1,8 +1,9 @@
+import re
 from unittest.mock import patch
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
@@ -82,11 +83,16 @@ def test_the_fast_reader_agrees_with_reading_row_by_row(path, content, options):
 
 @settings(quick, max_examples=60)
 @given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=5), st.sampled_from([",.", ";,", "\t,", " ."]))
-def test_numbers_are_read_rightly_or_refused(path, values, style):
+@example([1.234, -12.345], ";,")
+@example([1.234, -12.345], "\t,")
+@example([1.234, -12.345], ",.")
+def test_numbers_are_read_rightly_and_refused_only_if_their_comma_may_group_thousands(path, values, style):
     separator, decimal = style
     frame = pd.DataFrame({"id": range(len(values)), "y": values})
-    result = outcome(path, frame.to_csv(index=False, sep=separator, decimal=decimal).encode())
-    if isinstance(result, str):
+    content = frame.to_csv(index=False, sep=separator, decimal=decimal).encode()
+    assert_frame_equal(outcome(path, content, decimal=decimal), frame, rtol=1e-14)
+    result = outcome(path, content)
+    if decimal == "," and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(value)) for value in values):
         assert "decimal=" in result
     else:
         assert_frame_equal(result, frame, rtol=1e-14)
