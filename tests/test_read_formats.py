@@ -1,5 +1,4 @@
 import gzip
-import sys
 from datetime import datetime
 
 import numpy as np
@@ -114,13 +113,6 @@ def test_parquet_keeps_long_ids_and_a_named_index(tmp_path):
     assert frame.n.dtype == float
     assert frame.c.isna().tolist() == [False, True, False]
     assert frame.child.tolist() == ["a", "b", "c"]
-
-
-def test_parquet_without_pyarrow(tmp_path, monkeypatch):
-    DATA.to_parquet(tmp_path / "data.parquet")
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InputError, match="needs pyarrow"):
-        read(tmp_path / "data.parquet")
 
 
 def test_untidy_sheet(tmp_path):

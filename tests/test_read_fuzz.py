@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from nestwise import InputError
+from nestwise.data.delimited import _columns, _rows
 from nestwise.data.files import read
+from nestwise.data.layout import Layout, data_rows
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -31,11 +33,9 @@ OPTIONS = st.fixed_dictionaries(
 
 @st.composite
 def tables(draw):
-    separator = draw(st.sampled_from(",;\t "))
-    height = draw(st.integers(1, 4))
-    columns = [[name, *draw(st.lists(CELLS, min_size=height, max_size=height))] for name in "ab"]
-    line_end = draw(st.sampled_from(["\n", "\n\n"]))
-    return line_end.join(map(separator.join, zip(*columns, strict=True))).encode()
+    separator = draw(st.sampled_from(",;\t"))
+    row = st.lists(CELLS, min_size=2, max_size=2) | st.sampled_from([[], ["# so"], ["a note"], ["1", "2", ""]])
+    return "\n".join(map(separator.join, draw(st.lists(row, max_size=6)))).encode(), separator
 
 
 @pytest.fixture(scope="module")
@@ -69,16 +69,36 @@ def test_any_bytes_give_a_frame_or_an_input_error(path, content, options):
 
 
 @quick
-@given(tables(), OPTIONS)
-def test_the_fast_reader_agrees_with_reading_row_by_row(path, content, options):
+@given(tables())
+def test_the_cells_are_those_that_the_csv_module_finds(table):
+    content, separator = table
+    text = b"a,b\n1,2\n".replace(b",", separator.encode()) + content
+    layout = Layout(["a", "b"], [0, 1], 2, 2, frozenset())
+    try:
+        expected = {
+            line: [cell.strip() for cell in cells[:2]]
+            for line, cells in data_rows(_rows(text, separator), layout, "line")
+        }
+    except InputError:
+        with pytest.raises(InputError):
+            _columns(text, separator, layout, {"a": 0, "b": 1})
+    else:
+        found = pd.DataFrame(_columns(text, separator, layout, {"a": 0, "b": 1}))
+        assert {line: [cell.strip() for cell in cells] for line, *cells in found.itertuples()} == expected
+        assert found.index.is_monotonic_increasing
+
+
+@quick
+@given(st.lists(CELLS, min_size=1, max_size=3), OPTIONS)
+def test_the_shortcut_for_plain_numbers_changes_nothing(path, cells, options):
+    content = "".join(f"1;{cell}\n" for cell in cells).join(["a;b\n", ""]).encode()
     fast = outcome(path, content, **options)
-    with patch("nestwise.data.delimited.read_regular", return_value=None):
+    with patch("nestwise.data.cells._plain_numbers", return_value=None):
         slow = outcome(path, content, **options)
     if isinstance(slow, str):
         assert fast == slow
     else:
-        assert_frame_equal(fast, slow)
-        assert fast.attrs == slow.attrs
+        assert_frame_equal(fast, slow, check_exact=True)
 
 
 @settings(quick, max_examples=60)
@@ -90,9 +110,9 @@ def test_numbers_are_read_rightly_and_refused_only_if_their_comma_may_group_thou
     separator, decimal = style
     frame = pd.DataFrame({"id": range(len(values)), "y": values})
     content = frame.to_csv(index=False, sep=separator, decimal=decimal).encode()
-    assert_frame_equal(outcome(path, content, decimal=decimal), frame, rtol=1e-14)
+    assert_frame_equal(outcome(path, content, decimal=decimal), frame, check_exact=True)
     result = outcome(path, content)
     if decimal == "," and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(value)) for value in values):
         assert "decimal=" in result
     else:
-        assert_frame_equal(result, frame, rtol=1e-14)
+        assert_frame_equal(result, frame, check_exact=True)

@@ -133,7 +133,7 @@ def test_names_and_header(load):
         ("1 2 3\n4 5 6\n", {"names": ["a", "b"]}, "2 column names, but line 1 has 3"),
         ('a,b\n1,"x\n2,y\n', {}, "quote.*line 2"),
         ('a,b\n1,"x\n2,y\n3,z"\n4,w\n', {}, "quote.*line 2"),
-        ("a,b\nx,1\ny,2\nTotal,3\n", {}, "line, 4.*summary"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", {}, "Line 4.*summary"),
         ("", {}, "empty"),
         ("a,b\n", {}, "no rows"),
         (b"\x89PNG\r\n\x1a\n\0\0\0", {}, "not text"),

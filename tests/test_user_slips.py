@@ -100,9 +100,9 @@ def test_a_wave_of_wide_data_as_predictor_and_as_distal_outcome():
 
 def test_categories_that_differ_in_case():
     answers = np.where(DATA["x"] > 0, "Yes", "No")
-    assert not any("only in case" in note for note in nw.lca(ITEMS, DATA.assign(a=answers)).notes)
     answers[:2] = "yes"
-    assert any("only in case or spaces ('Yes', 'yes')" in note for note in nw.lca(ITEMS, DATA.assign(a=answers)).notes)
+    with pytest.raises(nw.InputError, match="'a' holds both 'yes' and 'Yes'"):
+        nw.lca(ITEMS, DATA.assign(a=answers))
 
 
 INTERRUPTED = """

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from nestwise.data import numerals
 from nestwise.data.request import Codes, Request, Table
@@ -18,6 +20,10 @@ def interpret(name: str, table: Table, request: Request) -> tuple[pd.Series, str
     column, codes = table.columns[name], request.codes(name)
     if not is_text(column):
         return _without(column, codes), None
+
+    mark = request.decimal or numerals.presumed_mark(table.marks, table.separator)
+    if not table.typed and (plain := _plain_numbers(column, mark)) is not None:
+        return _without(plain, codes), None
 
     cells = column.str.strip()
     if (missing := cells.isna() | cells.isin(_spellings(codes, table.typed))).any():
@@ -45,6 +51,33 @@ def whole_if_exact(column: pd.Series) -> pd.Series:
     return column
 
 
+def _plain_numbers(column: pd.Series, mark: str | None) -> pd.Series | None:
+    """The column as numbers, in the usual case that needs no judgement: no ids, odd spellings or doubtful marks."""
+    cells = pa.array(column)
+    if not compute.all(compute.ascii_is_decimal(cells)).as_py():
+        cells = compute.if_else(compute.is_in(cells, pa.array(numerals.MISSING, cells.type)), None, cells)
+    whole = not compute.any(compute.match_substring_regex(cells[:_GLANCE], "[.,eE]")).as_py()
+    if not (whole or mark) or (mark == "," and compute.any(compute.match_substring(cells, ".")).as_py()):
+        return None
+    written = compute.replace_substring(cells, ",", ".") if mark == "," else cells
+    try:
+        for part in (written[:_GLANCE], written):  # a cast that fails is slow, so words are found out early
+            values = part.cast("int64" if whole else "float64").to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    if (np.abs(values, dtype=float) >= numerals.EXACT_INTEGERS).any():
+        return None
+    from_zero = cells.filter(compute.starts_with(cells, "0"))
+    padded = compute.any(compute.match_substring_regex(from_zero, "^0[^.,]")).as_py()
+    if padded or (not whole and len(_dotted_ids(cells.drop_null().to_pandas()))):
+        return None
+    return pd.Series(values, column.index, copy=True)
+
+
+def _all_match(cells: pd.Series, pattern: str) -> bool:
+    return len(cells) > 0 and all(part.str.fullmatch(pattern).all() for part in (cells.iloc[:_GLANCE], cells))
+
+
 def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tuple[pd.Series, str | None]:
     """The cells as numbers; or as text, with the reason."""
 
@@ -65,7 +98,7 @@ def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tup
         cells, others = cells.drop(blanks), others.drop(blanks)
 
     if name not in request.numeric and len(cells):
-        if len(ids := _ids(cells) if others.empty else _dotted_ids(cells)):
+        if len(ids := _ids(cells)):
             return as_text(f"{first(ids)}, which looks like an id")
         if table.typed:
             return as_text(f"the file stores it so, and {first(cells)}")
@@ -88,21 +121,23 @@ def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tup
     return numerals.to_numbers(cells, mark), None
 
 
-def _ids(digits: pd.Series) -> pd.Series:
-    """The runs of digits that a number would not keep: those with leading zeros, or too long."""
-    length = digits.str.len()
-    padded = digits[digits.str.startswith("0") & (length > 1)]
-    if len(padded):
-        return padded
-    long = digits[length > 15]
-    return long[long.astype(float) >= numerals.EXACT_INTEGERS]
+def _ids(cells: pd.Series) -> pd.Series:
+    """The cells that numbers would not keep apart: too long, padded with zeros among whole numbers, or dotted."""
+    long = cells[cells.str.fullmatch(r"[-+]?[0-9]{16,}(?:[.,]0*)?")]
+    long = long[long.str.replace(",", ".").astype(float).abs() >= numerals.EXACT_INTEGERS]
+    if len(long):
+        return long
+    if _all_match(cells, r"-?[0-9]+(?:[.,]0)?"):
+        return cells[cells.str.match("0[0-9]")]
+    return _dotted_ids(cells)
 
 
 def _dotted_ids(cells: pd.Series) -> pd.Series:
     """In a column of ids such as school.class, those that would merge as numbers: 1.10 where there is also 1.1."""
-    if not all(part.str.fullmatch(r"[0-9]+\.[1-9][0-9]*").all() for part in (cells[:_GLANCE], cells)):
-        return cells[:0]
-    return cells[cells.str.endswith("0") & cells.str.rstrip("0").isin(cells)]
+    if not _all_match(cells, r"[0-9]+\.[1-9][0-9]*|-[0-9]+|9{2,}"):  # the latter are codes for missing
+        return cells.iloc[:0]
+    padded = cells[cells.str.fullmatch(r".*\..*0")]
+    return padded[padded.str.rstrip("0").isin(cells)]
 
 
 def _mostly_numbers(cells: pd.Series) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nestwise.data.frame import column_names, take_columns
+from nestwise.data.frame import Columns, column_names, take_columns
 from nestwise.data.survey import NO_SURVEY, Survey
 from nestwise.errors import InputError
 
@@ -20,10 +20,12 @@ def completions(data: Any, survey: Survey | None) -> list[Any]:
         return [data]
     frame = take_columns(data, column_names(data))
     if survey.imputation:
-        numbers = take_columns(frame, [survey.imputation])[survey.imputation]
-        if numbers.isna().any():
+        codes, numbers = Columns(take_columns(frame, [survey.imputation]), np.arange(len(frame))).categories(
+            survey.imputation
+        )
+        if (codes < 0).any():
             raise InputError(f"The imputation column {survey.imputation!r} has missing values.")
-        return [frame[(numbers == number).to_numpy()] for number in np.unique(numbers)]
+        return [frame[codes == code] for code in range(len(numbers))]
     values = {}
     for name, columns in (survey.plausible_values or {}).items():
         part = take_columns(frame, columns)

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 from charset_normalizer import from_bytes
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
 
+from nestwise.arrays import Ints
 from nestwise.data.layout import Layout, Row, data_rows, find_layout, sample
-from nestwise.data.numerals import is_number, presumed_mark
-from nestwise.data.regular import read_regular
+from nestwise.data.numerals import is_number
 from nestwise.data.request import Request, Table
 from nestwise.errors import InputError
 
@@ -23,6 +27,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "
 _DECLARATION = re.compile(rb'"?sep=([^\w"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SNIFFED_LINES = 100
+_BLOCK = 1 << 24  # bytes parsed at a time, so that the unwanted columns of a wide file are never all in memory
 
 
 def read_delimited(path: Path, request: Request) -> Table:
@@ -35,13 +40,11 @@ def read_delimited(path: Path, request: Request) -> Table:
     separator = _sniff(text, request) if separator is None else _checked(separator)
     if separator == " ":
         text = b"\n".join(map(_single_spaced, text.split(b"\n")))
+    if b'"' in text and f'{separator} "'.encode() in text:  # pyarrow sees a quote only at the very start of a value
+        text = re.sub(rf'(?<![^\n{re.escape(separator)}]) *("[^"]*(?:""[^"]*)*")'.encode(), rb"\1", text)
 
     layout = find_layout(sample(_rows(text, separator), request.header or 1), request, "line")
-    positions = layout.locate(request.select(layout.names))
-    mark = request.decimal or presumed_mark(layout.marks, separator)
-    columns = read_regular(text, separator, mark, layout, positions)
-    if columns is None:
-        columns = _read_by_row(text, separator, layout, positions)
+    columns = _columns(text, separator, layout, layout.locate(request.select(layout.names)))
     return Table(columns, layout.names, "line", separator=separator, marks=layout.marks)
 
 
@@ -101,8 +104,8 @@ def _single_spaced(line: bytes) -> bytes:
     return b" ".join(line.split())
 
 
-def _rows(text: bytes, separator: str) -> Iterator[Row]:
-    """Each row, with the line on which it starts."""
+def _rows(text: bytes, separator: str, first: int = 1) -> Iterator[Row]:
+    """Each row of a few lines, however ragged, with the line on which it starts."""
     ended = False
 
     def lines() -> Iterator[str]:
@@ -111,34 +114,111 @@ def _rows(text: bytes, separator: str) -> Iterator[Row]:
         ended = True
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line = first
     try:
         for cells in reader:
-            if ended or (reader.line_num > line and _swallows_rows(cells, separator)):
+            if ended or (
+                first + reader.line_num > line + 1
+                and any(_swallows_rows(cell, separator, len(cells)) for cell in cells)
+            ):
                 raise _open_quote(line)
             yield line, cells
-            line = reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
         raise _open_quote(line) from error
 
 
-def _swallows_rows(cells: list[str], separator: str) -> bool:
+def _swallows_rows(cell: str, separator: str, width: int) -> bool:
     """Whether a quoted value that spans lines holds a whole row's worth of separators for each line end."""
-    return separator != " " and any(
-        "\n" in cell and cell.count(separator) == cell.count("\n") * (len(cells) - 1) > 1 for cell in cells
-    )
+    return separator != " " and cell.count(separator) == cell.count("\n") * (width - 1) > 1
 
 
 def _open_quote(line: int) -> InputError:
     return InputError(f'A quote (") on line {line} runs on into the rows below. Close it or remove it.')
 
 
-def _read_by_row(text: bytes, separator: str, layout: Layout, positions: dict[str, int]) -> dict[str, pd.Series]:
-    """The wanted columns as text, from a file with any irregularity."""
-    lines: list[int] = []
-    kept: list[str] = []
-    for line, cells in data_rows(_rows(text, separator), layout, "line"):
-        lines.append(line)
-        kept.extend(map(cells.__getitem__, positions.values()))
-    index = pd.Index(lines)
-    return {name: pd.Series(kept[i :: len(positions)], index, dtype=str) for i, name in enumerate(positions)}
+def _columns(text: bytes, separator: str, layout: Layout, positions: dict[str, int]) -> dict[str, pd.Series]:
+    """The wanted columns as text, indexed by line."""
+    table, lines, filled, ragged = _parse(text, separator, layout, list(positions.values()))
+    # Only rows of another width, and those from the last full row on, can be comments or notes.
+    foot = int(lines[filled >= min(2, layout.width)].max(initial=layout.start))
+    foot_start = len(text)
+    for _ in range(lines[-1] - foot):  # the last of the lines is one that _parse added
+        foot_start = text.rfind(b"\n", 0, foot_start)
+    rows = [row for line, own in ragged.items() if line < foot for row in _rows(own.encode(), separator, line)]
+    rows = [row for row in rows if any(map(str.strip, row[1]))] + list(_rows(text[foot_start + 1 :], separator, foot))
+    others = dict(data_rows(rows, layout, "line"))
+
+    plain = (filled > 0) & (lines < foot)
+    n_plain = int(plain.sum())
+    table = table[:n_plain] if plain[:n_plain].all() else table.filter(plain)  # a slice copies nothing
+    rest = [pa.array([row[position] for row in others.values()], pa.large_string()) for position in positions.values()]
+    frame = pa.concat_tables([table, pa.table(rest, table.column_names)]).to_pandas()
+    frame.index = pd.Index(np.append(lines[plain], np.array(list(others), int)))
+    return {name: cells for name, (_, cells) in zip(positions, frame.sort_index().items(), strict=True)}
+
+
+def _parse(
+    text: bytes, separator: str, layout: Layout, wanted: list[int]
+) -> tuple[pa.Table, Ints, Ints, dict[int, str]]:
+    """The rows of the right width, with their lines and how many cells they fill; and the others' text, by line."""
+    skipped: dict[int, str] = {}
+
+    def skip(row: arrow_csv.InvalidRow) -> str:
+        skipped[row.number - 1] = row.text
+        return "skip"
+
+    start = sum(map(len, islice(io.BytesIO(text), layout.start - 1)))
+    names = [str(position) for position in range(layout.width)]
+    parts, filled = [], []
+    spanning: dict[int, list[str]] = {}
+    n_rows = 0
+    has_quotes = b'"' in text
+    try:
+        reader = arrow_csv.open_csv(
+            pa.py_buffer(b"".join([memoryview(text)[start:], b"\n\n"])),
+            arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        )
+        for batch in reader:
+            parts.append(batch.select(wanted))
+            filled.append(_filled(batch))
+            for row, cell in _spanning_cells(batch) if has_quotes else ():
+                spanning.setdefault(n_rows + row, []).append(cell)
+            n_rows += len(batch)
+    except pa.ArrowInvalid as error:  # a value longer than a block
+        raise InputError('A quote (") runs on into the rows below. Close it or remove it.') from error
+
+    places = np.delete(np.arange(n_rows + len(skipped)), list(skipped))
+    heights = np.ones(n_rows + len(skipped), int)
+    heights[list(skipped)] += np.array([own.count("\n") for own in skipped.values()], int)
+    heights[places[list(spanning)]] += np.array(["".join(cells).count("\n") for cells in spanning.values()], int)
+    lines = layout.start + np.cumsum(heights) - heights
+    for row, cells in spanning.items():
+        if any(_swallows_rows(cell, separator, layout.width) for cell in cells):
+            raise _open_quote(lines[places[row]])
+    if heights[-1] > 1:  # the empty line that was added is inside a value
+        raise _open_quote(lines[-1])
+    ragged = {int(lines[place]): own for place, own in skipped.items()}
+    return pa.Table.from_batches(parts), lines[places], np.concatenate(filled), ragged
+
+
+def _filled(batch: pa.RecordBatch) -> Ints:
+    """How many cells of each row are not blank, counted until every row has two."""
+    filled = np.zeros(len(batch), int)
+    for cells in batch.columns:
+        filled += compute.binary_length(compute.utf8_trim_whitespace(cells)).to_numpy() > 0
+        if (filled >= 2).all():
+            break
+    return filled
+
+
+def _spanning_cells(batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+    """The values that hold a line break, with their rows."""
+    for cells in batch.columns:
+        if b"\n" in cells.buffers()[-1].to_pybytes():
+            spans = compute.match_substring(cells, "\n")
+            yield from zip(np.flatnonzero(spans), cells.filter(spans).to_pylist(), strict=True)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nestwise.data.cells import interpret
+from nestwise.data.other_rows import refuse_other_rows
 from nestwise.data.request import Codes, Request, Table
 from nestwise.data.source import locate, unpacked
 from nestwise.data.typed import read_parquet, read_statistical
@@ -83,11 +84,13 @@ def read(
         table = _load(contents, kind, request)
 
     values, stray = {}, {}
-    for name in table.columns:
+    for name in request.select(table.known):
         values[name], reason = interpret(name, table, request)
         if reason:
             stray[name] = reason
     frame = pd.DataFrame(values, copy=False)
+    unwanted = {name: column for name, column in table.columns.items() if name not in values}
+    refuse_other_rows(pd.DataFrame(unwanted | values, copy=False) if unwanted else frame, values, table.unit)
     frame.index = pd.RangeIndex(len(frame))
     frame.attrs = {
         "variable_labels": table.variable_labels,

@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.other_rows import refuse_other_rows
+from nestwise.data.quantities import Reading, readings
+from nestwise.data.spellings import refuse_two_spellings, same_name
 from nestwise.errors import InputError, count, some, unknown
 
 # 9, 97, 98, 99, 997 and so on, of either sign. 7 and 8 are too common as real answers.
@@ -24,6 +27,31 @@ def column_names(data: Any) -> list[Any]:
             hint = " Call its .collect() first."
         raise InputError(f"The data must be a pandas or Polars frame, not {type(data).__name__}.{hint}")
     return list(data.columns)
+
+
+def given_columns(data: Any, names: Iterable[str]) -> list[str]:
+    """Those of some optional columns that the data have. One that is there under a similar name is not passed over."""
+    present = column_names(data)
+    names = list(names)
+    for name in (name for name in names if name not in present):
+        if similar := [other for other in present if other not in names and same_name(name, other)]:
+            raise InputError(f"The data have no column {name!r}, but have {similar[0]!r}. Rename or drop it.")
+    return [name for name in names if name in present]
+
+
+def has_columns(data: Any, names: Sequence[str]) -> bool:
+    """Whether the data have all of some optional columns."""
+    return len(given_columns(data, names)) == len(names)
+
+
+def take_data(data: Any, names: Iterable[str]) -> pd.DataFrame:
+    """``take_columns``, for data that a model is fitted to: every row must be an observation."""
+    frame = take_columns(data, names)
+    if isinstance(data, pd.DataFrame):
+        refuse_other_rows(data, frame.columns)
+    else:  # a label is most likely in the first column
+        refuse_other_rows(take_columns(data, [*column_names(data)[:1], *frame.columns]), frame.columns)
+    return frame
 
 
 def take_columns(data: Any, names: Iterable[str]) -> pd.DataFrame:
@@ -56,17 +84,20 @@ class Columns:
     def __init__(self, frame: pd.DataFrame, rows: Ints) -> None:
         self.frame, self.rows = frame, rows
         self._arrays: dict[str, Any] = {}  # pandas takes longer to find a column than a small fit to use it
+        self._well_spelled: set[str] = set()
 
     def subset(self, rows: Ints) -> "Columns":
         """Other rows of the same frame."""
         other = Columns(self.frame, rows)
         other._arrays = self._arrays
+        other._well_spelled = self._well_spelled
         return other
 
     def array(self, name: str) -> Any:
         """A whole column, as a NumPy array or one of pandas' own."""
         if name not in self._arrays:
-            self._arrays[name] = self.frame[name].values
+            column = self.frame[name]
+            self._arrays[name] = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
         return self._arrays[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,7 +113,15 @@ class Columns:
         return slice(None) if whole else self.rows
 
     def series(self, name: str) -> pd.Series:
+        """A column of ids or categories, as it is."""
+        self._check_labels(name)
         return self.frame[name].take(self.rows)
+
+    def _check_labels(self, name: str) -> None:
+        """Refuse ids or categories of which one has two spellings."""
+        if name not in self._well_spelled and self.array(name).dtype.kind in "OU":
+            refuse_two_spellings(self.frame[name])
+            self._well_spelled.add(name)
 
     def where(self, faulty: Any) -> str:
         """``3 rows (index 4, 17, 20)``."""
@@ -120,11 +159,26 @@ class Columns:
 
     def categories(self, name: str) -> tuple[Ints, pd.Index]:
         """Codes, −1 where missing, and the sorted values they stand for. Whole numbers become integers."""
+        self._check_labels(name)
         codes, found = pd.factorize(self.array(name)[self._chosen], sort=True)
         values = pd.Index(np.asarray(found) if isinstance(found, pd.Categorical) else found, name=name)
         values = values.infer_objects() if values.dtype == object else values
         whole = values.dtype.kind == "f" and (np.abs(values) < 2**62).all() and not np.any(values % 1)
         return codes, values.astype(int) if whole else values
+
+    def ids(self, name: str) -> tuple[Ints, pd.Index]:
+        """``categories``, for ids. Floats so large that neighbours merge have already lost digits."""
+        codes, values = self.categories(name)
+        dtype = self.array(name).dtype
+        if dtype.kind == "f" and len(values):
+            largest = np.abs(values.to_numpy(float)).max()
+            if largest >= 2.0 ** (np.finfo(f"f{dtype.itemsize}").nmant + 1):
+                raise InputError(
+                    f"{name!r} holds ids such as {largest:.0f} as floats, which cannot keep all their digits, so "
+                    f"units may have merged. Read it again as text: nw.read does, and so does pandas with "
+                    f"dtype={{{name!r}: str}}."
+                )
+        return codes, values
 
     def decoded(self, name: str, codes: Floats, values: pd.Index) -> Any:
         """The reverse of ``categories``, for codes in every row of the frame. NaN also means missing."""
@@ -135,7 +189,7 @@ class Columns:
     def numbers(self, name: str) -> Floats:
         values = self.values(name)
         if isinstance(values, pd.Series):
-            self.refuse_stray_text(name, values)
+            self._refuse_quantities(name, values)
             raise InputError(f"{name!r} must hold numbers, but holds text or categories: {some(values.unique())}.")
         return self.finite(values, repr(name))
 
@@ -144,19 +198,41 @@ class Columns:
             raise InputError(f"{what} is infinite in {self.where(np.isinf(values))}. Correct or drop those rows.")
         return values
 
-    def refuse_stray_text(self, name: str, values: pd.Series, remedy: str = "", all_numbers: bool = False) -> None:
-        """A column of numbers with some text in it must not pass for categories. ``all_numbers`` may."""
+    def refuse_stray_text(self, name: str, values: pd.Series, remedy: str = "", item: bool = False) -> None:
+        """Text may pass for categories only if it is not numbers or quantities, and spells each category one way.
+
+        The answers to an ``item`` may be numbers, bands such as ``3+``, or quantities.
+        """
+        self._refuse_quantities(name, values, remedy, item)
+        self._check_labels(name)
+
+    def _refuse_quantities(self, name: str, values: pd.Series, remedy: str = "", item: bool = False) -> None:
         if isinstance(values.dtype, pd.CategoricalDtype):
             return
         codes, kinds = pd.factorize(values)
-        numeric = pd.to_numeric(kinds.astype(str).str.replace(",", "."), errors="coerce").notna()[codes]
-        stray = ~numeric & (codes >= 0)
-        from_file = self.frame.attrs.get("stray", {}).get(name)
-        if not stray.any() and not all_numbers:
-            raise InputError(from_file or f"{name!r} holds numbers stored as text. Convert it to numbers{remedy}.")
-        if 0 < stray.sum() < (codes >= 0).sum() / 2:
-            found = f"{name!r} holds numbers, but also {some(map(repr, values[stray].unique()))} in {self.where(stray)}"
-            raise InputError(from_file or f"{found}. Correct the text, or make it missing{remedy}.")
+        read_as = readings(kinds.tolist())
+        rows = np.bincount(codes[codes >= 0], minlength=len(kinds))
+        amounts = read_as[Reading.NUMBER] | read_as[Reading.QUANTITY]
+        if 2 * rows[amounts].sum() <= rows.sum() and 2 * amounts.sum() <= len(kinds):
+            return
+        stray = read_as[Reading.WORD] if item else ~amounts
+        if stray.any():
+            faulty = stray[codes] & (codes >= 0)
+            problem = (
+                f"{name!r} holds numbers, but also {some(map(repr, kinds[stray]))} in {self.where(faulty)}. "
+                f"Correct the text, or make it missing{remedy}."
+            )
+        elif item:
+            return
+        elif read_as[Reading.QUANTITY].any():
+            examples = some((repr(str(kind)) for kind in kinds[read_as[Reading.QUANTITY]]), 3)
+            raise InputError(
+                f"{name!r} holds amounts, dates or durations that are not plain numbers: {examples}. Convert it to "
+                f"numbers{remedy}."
+            )
+        else:
+            problem = f"{name!r} holds numbers stored as text. Convert it to numbers{remedy}."
+        raise InputError(self.frame.attrs.get("stray", {}).get(name, problem))
 
 
 def complete_rows(data: Any, needed: Sequence[str], optional: Sequence[str] = ()) -> Columns:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from nestwise.arrays import Floats, Ints
 from nestwise.data.frame import Columns, plain
+from nestwise.data.quantities import Reading, readings
 from nestwise.errors import InputError, some, subject
 
 MOST_CATEGORIES = 30
+MOST_AMOUNTS = 12  # more fractions, percentages or dates than this are measurements, not the points of a scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +49,6 @@ class Coding:
         """``smokes=1``, for every category."""
         return [f"{name}={plain(value)}" for name, values in self.categories.items() for value in values]
 
-    def notes(self) -> list[str]:
-        """On categories that look like one answer, spelt in several ways."""
-        notes = []
-        for name, values in self.categories.items():
-            spellings = [str(value).strip().casefold() for value in values]
-            if alike := [value for value, own in zip(values, spellings, strict=True) if spellings.count(own) > 1]:
-                notes.append(
-                    f"{name} has categories that differ only in case or spaces ({some(map(repr, alike))}), and they "
-                    "were kept apart. If they mean the same, spell them alike."
-                )
-        return notes
-
     def answers(self, columns: Columns) -> tuple[Ints, Floats]:
         """New persons' answers."""
         codes = []
@@ -66,7 +56,9 @@ class Coding:
             given = columns.series(name)
             codes.append(pd.Index(known.map(plain), object).get_indexer(pd.Index(given.map(plain), object)))
             if len(unseen := given[(codes[-1] < 0) & given.notna().to_numpy()].unique()):
-                raise InputError(f"{name!r} has categories that the model was not fitted to: {some(unseen)}.")
+                raise InputError(
+                    f"{name!r} has categories that the model was not fitted to: {some(map(repr, map(plain, unseen)))}."
+                )
         return self._answers(codes, _numbers(self.continuous, columns))
 
     def _answers(self, codes: list[Ints], values: Floats) -> tuple[Ints, Floats]:
@@ -81,9 +73,9 @@ def _numbers(names: list[str], columns: Columns) -> Floats:
 def _categories(name: str, columns: Columns) -> tuple[Ints, Any]:
     codes, kinds = columns.categories(name)
     if kinds.dtype.kind not in "biuf":
-        columns.refuse_stray_text(name, columns.series(name), all_numbers=True)
-    fractional = kinds.dtype.kind == "f"
-    if len(kinds) > (12 if fractional else MOST_CATEGORIES):
+        columns.refuse_stray_text(name, columns.series(name), item=True)
+    measured = kinds.dtype.kind in "fmM" or (kinds.dtype.kind == "O" and readings(kinds)[Reading.QUANTITY].any())
+    if len(kinds) > (MOST_AMOUNTS if measured else MOST_CATEGORIES):
         raise InputError(
             f"The item {name!r} has {len(kinds):,} different values, too many for categories. If it is a measurement, "
             f"give continuous=[{name!r}]; otherwise merge its categories."

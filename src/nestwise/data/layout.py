@@ -1,6 +1,5 @@
 """Find the table among the rows of a text file or sheet: its header, its data and what surrounds them."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +11,6 @@ from nestwise.errors import InputError, count, some
 Row = tuple[int, list[str]]  # a line or row number, and its cells
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 50, 2000  # a sample has at least this many of both
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,9 @@ class Layout:
     marks: frozenset[str]  # the decimal marks that the first rows prove
 
     def locate(self, wanted: Sequence[str]) -> dict[str, int]:
-        """The position of each wanted column."""
+        """The position of each wanted column, and of the first, which may label a row as a total."""
         positions = dict(zip(self.names, self.positions, strict=True))
-        return {name: positions[name] for name in wanted}
+        return {name: positions[name] for name in [*wanted, *self.names[:1]]}
 
 
 def sample(rows: Iterable[Row], start: int = 1) -> list[Row]:
@@ -52,7 +50,8 @@ def find_layout(rows: list[Row], request: Request, unit: str) -> Layout:
         raise InputError("The file is empty.")
 
     if request.names is not None:
-        header = list(request.names)
+        if not (header := list(request.names)):
+            raise InputError("names is empty. Give a name for each column.")
         repeated = [cell.lower() for cell in rows[0][1]] == [name.lower() for name in header]
         body = rows[1:] if repeated or request.header else rows
     else:
@@ -74,7 +73,7 @@ def find_layout(rows: list[Row], request: Request, unit: str) -> Layout:
 def data_rows(rows: Iterable[Row], layout: Layout, unit: str) -> Iterator[Row]:
     """The rows of data, without empty rows, comments, and notes set apart below the table."""
     notes: list[Row] = []  # lone texts after a gap: data after all, if more data follow
-    last, gap, summaries = None, False, 0
+    gap = False
     for row in rows:
         line, cells = row
         if line < layout.start:
@@ -87,20 +86,8 @@ def data_rows(rows: Iterable[Row], layout: Layout, unit: str) -> Iterator[Row]:
         elif gap and layout.width > 1 and _filled(cells) == 1 and " " in lead and not is_number(lead):
             notes.append(row)
         else:
-            for last in (*notes, row):
-                yield _complete(last, layout.width, unit)
+            yield from (_complete(own, layout.width, unit) for own in (*notes, row))
             notes, gap = [], False
-            summaries += is_summary(cells)
-    if last and summaries == 1 and is_summary(last[1]):
-        raise InputError(
-            f"The last {unit}, {last[0]}, is labelled {_lead(last[1])!r}: it looks like a summary of the "
-            "rows above. Delete it, or change the label if it is data."
-        )
-
-
-def is_summary(cells: list[str]) -> bool:
-    """Whether a row starts with a label such as Total."""
-    return bool(_SUMMARY.fullmatch(_lead(cells)))
 
 
 def _complete(row: Row, width: int, unit: str) -> Row:

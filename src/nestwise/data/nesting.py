@@ -11,6 +11,7 @@ import pandas as pd
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula import Group
 from nestwise.data.frame import Columns
+from nestwise.data.spellings import is_deliberate, refuse_respelled
 from nestwise.errors import InputError, count, some
 
 MOST_LEVELS = 10
@@ -83,23 +84,20 @@ class Level:
         """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
         if not set(self.group) <= set(columns.frame):
             return np.zeros((len(values), len(columns)))
-        parts = [columns.series(name) for name in self.group]
-        for part in parts:
-            kinds = {
-                pd.api.types.infer_dtype(ids.dropna().astype(object))
-                for ids in (part, self.ids.get_level_values(part.name))
-            }
-            if "string" in kinds and kinds & {"integer", "floating", "mixed-integer-float"}:
-                raise InputError(
-                    f"{part.name!r} holds text in one of the fitted and the new data, and numbers in the other."
-                )
-        unit = self.ids.get_indexer(pd.MultiIndex.from_arrays(parts) if len(parts) > 1 else parts[0])
+        known_codes, new_codes = [], []
+        for name in self.group:
+            own, fitted = pd.factorize(self.ids.get_level_values(name))
+            codes, new = columns.ids(name)
+            refuse_respelled(name, new, fitted, is_deliberate(columns.frame[name]))
+            known_codes.append(own)
+            new_codes.append(np.append(fitted.get_indexer(new), -1)[codes])
+        unit = pd.MultiIndex.from_arrays(known_codes).get_indexer(pd.MultiIndex.from_arrays(new_codes))
         return values[:, unit] * (unit >= 0)
 
 
 def identify(columns: Columns, group: Group) -> tuple[Ints, pd.Index]:
     """Codes by row, and the sorted ids they stand for."""
-    parts = [columns.categories(name) for name in group]
+    parts = [columns.ids(name) for name in group]
     if len(parts) == 1:
         return parts[0]
     codes = parts[0][0]

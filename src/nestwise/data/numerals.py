@@ -24,7 +24,7 @@ _SPACERS = " '’\u00a0\u202f\u2009"
 
 def _number(mark: str) -> str:
     grouped = f"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[mark]}{_SPACERS}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
-    plain = f"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    plain = f"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:(?:[eE][-+]?|[dD][-+])[0-9]+)?"
     return f"(?:[-+−]?(?:{grouped}|{plain}|[iI]nf|INF|[iI]nfinity))"
 
 
@@ -87,7 +87,7 @@ def decimal_mark(cells: pd.Series, marks: frozenset[str], separator: str | None)
 def to_numbers(cells: pd.Series, mark: str) -> pd.Series:
     """The values of cells that match ``NUMBER[mark]``."""
     plain = cells.str.replace(f"[{OTHER_MARK[mark]}{_SPACERS}]", "", regex=True)
-    plain = plain.str.replace(",", ".").str.replace("−", "-")
+    plain = plain.str.replace(",", ".").str.replace("−", "-").str.replace("[dD]", "e", regex=True)
     values = plain.astype(float)
     whole = not plain.str.contains("[.eEiI]").any() and (values.abs() < EXACT_INTEGERS).all()
     return values.astype("int64") if whole else values

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula import Group
-from nestwise.data.frame import Columns, suspect_code, take_columns
+from nestwise.data.frame import Columns, suspect_code, take_data
 from nestwise.data.nesting import Level, nest
 from nestwise.data.survey import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
@@ -39,7 +39,7 @@ class Sample:
         """Keep the rows that have all of ``needed``, an id in every group, and one of ``any_of``."""
         design = survey or NO_SURVEY
         required = [*needed, *(name for group in groups for name in group)]
-        frame = take_columns(data, [*any_of, *required, *optional, *design.columns])
+        frame = take_data(data, [*any_of, *required, *optional, *design.columns])
         everyone = Columns(frame, np.arange(len(frame)))
         kept = np.ones(len(frame), bool)
         dropped = {}

@@ -1,7 +1,10 @@
 """Read the formats that name and type their own columns: SPSS, Stata, SAS and Parquet."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from nestwise.data.cells import whole_if_exact
@@ -19,6 +22,26 @@ _READERS = {
     "sas7bdat": ("read_sas7bdat", "a SAS file"),
     "xpt": ("read_xport", "a SAS transport file"),
 }
+_DAY = 86_400  # seconds
+# The display formats that mark a number as a time: a pattern, its unit in seconds, and its zero (none for a duration).
+_SPSS_TIMES = [
+    (r"[DM]?TIME[\d.]*", 1, None),
+    (r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*", 1, "1582-10-14"),
+]
+_STATA_TIMES = [(r"%-?t[cC].*", 0.001, "1960-01-01"), (r"%-?t?d.*", _DAY, "1960-01-01")]
+_SAS_TIMES = [
+    (r"(TIME|TIMEAMPM|HHMM|MMSS|HOUR|TOD|(IS|[BE])8601TM)[\d.]*", 1, None),
+    (r"(DATETIME|DATEAMPM|MDYAMPM|DTDATE|(IS|[BE])8601D[TN])[\d.]*", 1, "1960-01-01"),
+    (r"(DATE|WEEKDAT[EX]|WORDDAT[EX]|MONYY|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|(IS|[BE])8601DA)[\d.]*", _DAY, "1960-01-01"),
+]
+_TIMES: dict[str, Sequence[tuple[str, float, str | None]]] = {
+    "sav": _SPSS_TIMES,
+    "por": _SPSS_TIMES,
+    "dta": _STATA_TIMES,
+    "sas7bdat": _SAS_TIMES,
+    "xpt": _SAS_TIMES,
+}
+_MOST_SECONDS = 9e12  # about 285,000 years: what pandas can hold in microseconds
 
 
 def read_statistical(path: Path, kind: str, request: Request) -> Table:
@@ -36,10 +59,10 @@ def read_statistical(path: Path, kind: str, request: Request) -> Table:
     if not wanted:
         return Table({}, known)
     with reading(description):
-        frame, meta = load(str(path), usecols=wanted, dates_as_pandas_datetime=True, **options)
+        frame, meta = load(str(path), usecols=wanted, disable_datetime_conversion=True, **options)
         columns = _by_row_number(frame, wanted)
     return Table(
-        {name: whole_if_exact(column) for name, column in columns.items()},
+        {name: _decoded(column, kind, meta.original_variable_types[name]) for name, column in columns.items()},
         known,
         typed=True,
         variable_labels={name: label for name, label in meta.column_names_to_labels.items() if label},
@@ -51,14 +74,21 @@ def read_statistical(path: Path, kind: str, request: Request) -> Table:
     )
 
 
+def _decoded(column: pd.Series, kind: str, display: str | None) -> pd.Series:
+    """Dates and durations as such. pyreadstat's own conversion wraps at 24 hours, and fails beyond the year 9999."""
+    for pattern, unit, zero in _TIMES[kind]:
+        is_time = column.dtype.kind in "if" and re.fullmatch(pattern, display or "", re.IGNORECASE)
+        if is_time and not (column.abs() * unit > _MOST_SECONDS).any():
+            elapsed = (column.to_numpy(float) * (unit * 1e6)).round().astype("timedelta64[us]")
+            return pd.Series(elapsed if zero is None else np.datetime64(zero, "us") + elapsed, column.index)
+    return whole_if_exact(column)
+
+
 def read_parquet(path: Path, request: Request) -> Table:
     """The wanted columns of a Parquet file. A stored index that has a name is a column like any other."""
     description = "a Parquet file"
     request.refuse([*_LAYOUT_OPTIONS, "encoding"], description)
-    try:
-        from pyarrow.parquet import ParquetFile
-    except ImportError as error:
-        raise InputError("Reading Parquet needs pyarrow. Install it with: pip install pyarrow") from error
+    from pyarrow.parquet import ParquetFile
 
     with reading(description), ParquetFile(path) as file:
         known = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]

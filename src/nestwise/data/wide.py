@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.data.frame import Columns, column_names, take_columns
+from nestwise.data.frame import Columns, column_names, has_columns, take_columns
+from nestwise.data.other_rows import refuse_other_rows
 from nestwise.errors import InputError, some
 
 
@@ -20,7 +21,8 @@ def lengthen(data: Any, wide: dict[str, list[str | float]], person: str, keep: C
         raise InputError("wide needs, for every variable, the same number of columns or values: one for each wave.")
     measured = [entry for entries in wide.values() for entry in entries if isinstance(entry, str)]
     frame = take_columns(data, [*measured, *column_names(data)])
-    if person not in frame:
+    refuse_other_rows(frame, measured)
+    if not has_columns(frame, [person]):
         frame[person] = frame.index if frame.index.is_unique else np.arange(len(frame))
     everyone = Columns(frame, np.arange(len(frame)))
     n = waves.pop()

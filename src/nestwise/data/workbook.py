@@ -1,6 +1,6 @@
 """Read one sheet of an Excel or OpenDocument workbook."""
 
-from datetime import date
+from datetime import date, time, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,8 @@ def read_workbook(path: Path, kind: str, request: Request) -> Table:
             columns[name] = whole_if_exact(pd.Series(numbers, index, dtype=float))
         elif all(isinstance(value, date) for value in present):
             columns[name] = pd.Series([value or None for value in values], index, dtype="datetime64[us]")
+        elif all(isinstance(value, time | timedelta) for value in present):
+            columns[name] = pd.Series(pd.to_timedelta([str(value) or None for value in values]), index)
         else:
             columns[name] = pd.Series([cells[i] for _, cells in body], index, dtype=str)
     # Cells stored as numbers say nothing of how the numbers typed as text were meant, so no mark is presumed.

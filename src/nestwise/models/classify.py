@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.frame import column_names, take_columns
+from nestwise.data.frame import has_columns, take_columns
 from nestwise.data.items import Coding
 from nestwise.data.sample import Sample
 from nestwise.data.survey import NO_SURVEY, Survey
@@ -23,7 +23,7 @@ NEGLIGIBLE = 1e-12  # the weight of a person who is classified, but has no say i
 def classify(model: MixtureModel, coding: Coding, theta: Floats, data: Any) -> tuple[Sample, Floats]:
     """The rows that can be classified, and their probabilities (classes, rows)."""
     classes, fitted = model.classes, model.sample.clusters
-    groups = [fitted.group] if fitted and classes.two_level and set(fitted.group) <= set(column_names(data)) else []
+    groups = [fitted.group] if fitted and classes.two_level and has_columns(data, fitted.group) else []
     sample = Sample.select(data, classes.variables, groups, any_of=[*coding.categories, *coding.continuous])
     people = classes.people(Weighting.of(sample), Answers(*coding.answers(sample.columns), coding.sizes))
     home = fitted.positions(sample.columns) if fitted and groups else np.full(sample.n_persons, -1)
@@ -40,7 +40,7 @@ def classify(model: MixtureModel, coding: Coding, theta: Floats, data: Any) -> t
 
 def _weights(survey: Survey, data: Any, sample: Sample) -> Floats:
     """The persons' weights within their clusters, scaled as in the fit; 1 if the data do not have them."""
-    if not (survey.person_weight and set(survey.weight_columns) <= set(column_names(data))):
+    if not (survey.person_weight and has_columns(data, survey.weight_columns)):
         return np.ones(sample.n_persons)
     kept = ("within_weight", "total_weight", "cluster_weight", "scale")
     weights_alone = replace(NO_SURVEY, **{name: getattr(survey, name) for name in kept})

@@ -12,7 +12,7 @@ from nestwise.data.basis import whiten
 from nestwise.data.design import Design, Recipe, random_blocks
 from nestwise.data.expressions import Expression
 from nestwise.data.formula import Formula, Term
-from nestwise.data.frame import Columns, column_names, complete_rows
+from nestwise.data.frame import Columns, column_names, complete_rows, given_columns
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
 from nestwise.engine.effects import Factor
@@ -158,7 +158,7 @@ class Linear:
         """``predict`` of the columns and standardised X, on the fitted rows or on new ones."""
         columns, x = self.sample.columns, self.x
         if data is not None:
-            ids = [name for level in self.sample.levels for name in level.group if name in column_names(data)]
+            ids = given_columns(data, (name for level in self.sample.levels for name in level.group))
             columns = complete_rows(data, [*self.formula.predictors, *also], ids)
             x = self.transform.T @ self.fixed.matrix(columns)
         return pd.Series(columns.scatter(predict(columns, x)), columns.frame.index, name=self.formula.outcome.text)

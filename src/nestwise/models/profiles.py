@@ -134,4 +134,4 @@ class ProfileModel(MixtureModel):
             )
         if self.items.free_variance and not self.coding.continuous:
             notes.append("class_variance has no effect without continuous items.")
-        return notes + self.coding.notes()
+        return notes

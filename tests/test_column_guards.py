@@ -1,0 +1,300 @@
+"""Ids in two spellings, quantities as text, and rows that are not data. The data are simulated."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyreadstat
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+
+RNG = np.random.default_rng(3)
+N = 240
+DATA = pd.DataFrame({"school": np.arange(N) // 12 + 1, "x": RNG.normal(size=N)})
+DATA["y"] = DATA["x"] + RNG.normal(size=21)[DATA["school"]] + RNG.normal(size=N)
+MODEL = "y ~ x + (1 | school)"
+NAMES = "École " + DATA["school"].astype(str)
+DAYS = pd.Timestamp("2020-01-01", tz="Europe/Paris") + pd.to_timedelta(DATA["school"], "D")
+STEPS = np.arange(N) % 8 + 1
+ANSWERS = pd.DataFrame({f"q{i}": RNG.choice(["No", "Yes"], N) for i in range(4)})
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return nw.lmm(MODEL, DATA)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(frame, name="data.csv"):
+        path = tmp_path / name
+        frame.to_csv(path, index=False) if name.endswith("csv") else frame.to_excel(path, index=False)
+        return path
+
+    return saved
+
+
+def n_coefficients(formula, data):
+    return (nw.lmm(formula, data).tidy()["block"] == "fixed").sum()
+
+
+SPELLINGS = {
+    "number and text": (DATA["school"], DATA["school"].astype(str)),
+    "with a decimal": (DATA["school"].astype(str), DATA["school"].astype(float).astype(str)),
+    "padded": (DATA["school"].astype(str), DATA["school"].astype(str).str.zfill(3)),
+    "case": (NAMES, NAMES.str.upper()),
+    "blanks": (NAMES, NAMES + " "),
+    "no-break space": (NAMES, NAMES.str.replace(" ", "\u00a0")),
+    "zero width": (NAMES, "\ufeff" + NAMES),
+    "unicode": (NAMES, NAMES.str.normalize("NFD")),
+    "time zones as text": (DAYS.astype(str), DAYS.dt.tz_convert("UTC").astype(str)),
+    "with and without a zone": (DAYS, DAYS.dt.tz_localize(None)),
+    "date and text": (DAYS.dt.date, DAYS.dt.date.astype(str)),
+}
+USES = {
+    "cluster": lambda data: nw.lmm("y ~ x + (1 | g)", data),
+    "category": lambda data: nw.lmm("y ~ C(g)", data),
+    "describe": lambda data: nw.describe(data, ["y"], cluster="g"),
+    "psu": lambda data: nw.lmm("y ~ x", data.assign(w=1), survey=nw.Survey(total_weight="w", psu="g")),
+    "strata": lambda data: nw.lmm("y ~ x", data.assign(w=1), survey=nw.Survey(total_weight="w", strata="g")),
+    "item": lambda data: nw.lca(["g", *ANSWERS], data.join(ANSWERS)),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("pair", SPELLINGS.values(), ids=SPELLINGS)
+def test_two_spellings_are_shown(pair, use):
+    first, second = (ids.astype(object) for ids in pair)
+    with pytest.raises(nw.InputError, match=r"'g' holds (both|dates with and without)"):
+        use(DATA.assign(g=first.where(DATA.index % 2 == 0, second)))
+
+
+@pytest.mark.parametrize("pair", SPELLINGS.values(), ids=SPELLINGS)
+def test_new_data_in_another_spelling(pair, fit):
+    own = nw.lmm(MODEL, DATA.assign(school=pair[0]))
+    assert_allclose(own.predict(), fit.predict(), atol=1e-6)
+    assert_allclose(own.predict(DATA.assign(school=pair[0])[::-1])[::-1], fit.predict(), atol=1e-6)
+    with pytest.raises(nw.InputError, match=r"'school' .* fitted .* new data"):
+        own.predict(DATA.assign(school=pair[1]))
+
+
+def test_the_same_ids_in_another_type_are_found(fit):
+    assert_allclose(fit.predict(DATA.astype({"school": float})), fit.predict())
+    dated = nw.lmm(MODEL, DATA.assign(school=DAYS))
+    assert_allclose(dated.predict(DATA.assign(school=DAYS.dt.tz_convert("Asia/Tokyo"))), fit.predict(), atol=1e-6)
+    for absent in (np.nan, None, 99):
+        assert_allclose(fit.predict(DATA.assign(school=absent)), fit.predict(effects=False))
+
+
+@pytest.mark.parametrize("name", ["School", "SCHOOL", "school "])
+def test_a_misnamed_id_column_is_not_passed_over(fit, name):
+    with pytest.raises(nw.InputError, match=repr(name)):
+        fit.predict(DATA.rename(columns={"school": name}))
+
+
+def test_ids_that_differ_in_case_can_be_stated(fit):
+    ids = np.array([*"abcdefghijABCDEFGHIJ"])[DATA["school"] - 1]
+    data = DATA.assign(school=pd.Categorical(ids, ordered=True))
+    assert_allclose(nw.lmm(MODEL, data).predict(data), fit.predict(), atol=1e-6)
+    with pytest.raises(nw.InputError, match="ordered=True"):
+        nw.lmm(MODEL, DATA.assign(school=pd.Categorical(ids)))
+
+
+@pytest.mark.parametrize("odd", ["-99", "", "NA", "-", "1.5", "-99.0", "1e3", "unknown", " "])
+@pytest.mark.parametrize("form", ["2024000100000{:04}", "2024000100000{:04}.0", "-2024000100000{:04}"])
+def test_long_ids_keep_their_digits_beside_anything(saved, odd, form):
+    ids = DATA["school"].map(form.format).mask(DATA.index == 7, odd)
+    assert nw.read(saved(DATA.assign(school=ids)))["school"].drop(7).tolist() == ids.drop(7).tolist()
+
+
+@pytest.mark.parametrize("ids", [["007", "7", "-99"], ["1.1", "1.10", "-99"]])
+def test_other_ids_stay_apart_beside_a_code(saved, ids):
+    assert nw.read(saved(pd.DataFrame({"id": ids, "y": 1})))["id"].tolist() == ids
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(2024 * 10**13, "float64"), (10**8, "float32"), (10**17, "Float64")])
+def test_ids_that_floats_have_rounded_are_refused(offset, dtype, fit):
+    data = DATA.assign(school=DATA["school"] + offset)
+    assert_allclose(nw.lmm(MODEL, data).predict(data), fit.predict(), atol=1e-6)
+    with pytest.raises(nw.InputError, match=r"'school'.*floats"):
+        nw.lmm(MODEL, data.astype({"school": dtype}))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("{}0%", "{},5 %", "${},000", "{}.000,50 €", "USD {}00", "({}.50)", "£{}k", "{},000", "{} 000", "{}.5D+00"),
+        *("2024-01-0{}", "0{}/03/2024", "{} March 2024", "Mar {}, 2024", "0{}JAN2024", "2024-0{}", "201{}Q1"),
+        *("2024-01-0{}T10:00:00Z", "{}:30", "0{}:15:00", "{}:30 PM", "1 days 0{}:00:00", "{}h 30m", "PT{}M"),
+        *("{} years 2 months", "{} kg", "{}mg/dl", "{} books", "{}/10", "5'{}\"", "{}°C", "{};06"),
+    ],
+)
+def test_quantities_never_become_categories(form):
+    data = DATA.assign(x=[form.format(step) for step in STEPS])
+    with pytest.raises(nw.InputError, match=r"'x' holds.*C\(x\)"):
+        nw.lmm(MODEL, data)
+    with pytest.raises(nw.InputError, match="'x' holds"):
+        nw.lmm(MODEL, data.assign(x=data["x"].mask(data.index == 3, "unknown")))
+    assert n_coefficients("y ~ C(x)", data) == 8
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [datetime.date(2024, 1, step) for step in STEPS],
+        [datetime.time(step) for step in STEPS],
+        pd.Series([datetime.timedelta(days=int(step)) for step in STEPS], dtype=object),
+        pd.period_range("2020-01", periods=9, freq="M")[STEPS],
+        np.where(STEPS < 6, "<6", STEPS.astype(str)),
+    ],
+    ids=["dates", "times", "durations", "periods", "mostly below a limit"],
+)
+def test_nor_do_objects_or_censored_values(values):
+    with pytest.raises(nw.InputError, match="'x' holds"):
+        nw.lmm(MODEL, DATA.assign(x=values))
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        ["A+", "A-", "0+", "0-", "AB+"],
+        ["<18", "18-24", "25-34", "65+"],
+        ["$0-$999", "$1,000-$1,999", "$2,000 or more"],
+        ["1st", "2nd", "3rd", "4th", "5th", "6th"],
+        ["5a", "5b", "5c", "5d"],
+        ["1 low", "2 middle", "3 high"],
+        ["Grade 1", "Grade 2", "Grade 3"],
+        ["2009-10", "2010-11", "2011-12"],
+        ["March", "April", "May"],
+        ["Kind", "Shy", "Mean"],
+        ["Low", "High", "Average"],
+        ["None", "Partial", "Total"],
+        ["SA", "A", "N", "D", "SD"],
+    ],
+    ids=str,
+)
+def test_real_categories_are_kept(kinds, saved):
+    for column in (np.resize(kinds, N), np.repeat(kinds, N // len(kinds))):
+        data = nw.read(saved(DATA.assign(g=column)[["g", "y"]]))
+        assert n_coefficients("y ~ g", data) == len(kinds)
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [["0", "1", "2", "3+"], ["<1", "1", "2", "3 or more"], ["1 = never", "2", "3", "4"], ["0", "1", "2", "3-5"]],
+)
+def test_the_ends_of_a_scale_are_answers(scale, saved):
+    items = pd.DataFrame(np.random.default_rng(0).choice(scale, (N, 3)), columns=[*"abc"])
+    assert nw.lca([*"abc"], nw.read(saved(items))).n_params == 9
+    with pytest.raises(nw.InputError, match="absent"):
+        nw.lca([*"abc"], items.assign(a=items["a"].mask(items.index == 50, "absent")))
+
+
+def test_fortran_exponents_are_numbers(saved):
+    assert nw.read(saved(pd.DataFrame({"x": ["1.5D+00", "-2.5d-01"], "y": 1})))["x"].tolist() == [1.5, -0.25]
+
+
+def test_durations_and_far_dates(tmp_path):
+    hours = np.array([6.0, 30, 54, np.nan])
+    frame = pd.DataFrame({"took": hours * 3600, "day": [86400.0, 6.3e12, np.nan, 0]})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_format={"took": "TIME8", "day": "DATETIME20"})
+    pyreadstat.write_xport(frame, tmp_path / "a.xpt", variable_format={"took": "TIME8", "day": "DATETIME20"})
+    for name, second_day in [("a.sav", "1582-10-15"), ("a.xpt", "1960-01-02")]:
+        data = nw.read(tmp_path / name)
+        assert_allclose(data["took"].dt.total_seconds(), hours * 3600)
+        assert data["day"][0] == pd.Timestamp(second_day)
+        assert data["day"].isna().tolist() == [False, False, True, False]
+    frame = pd.DataFrame({"took": hours * 3.6e6, "day": [1.0, 9999999, np.nan, 0]})
+    pyreadstat.write_dta(frame, tmp_path / "a.dta", variable_format={"took": "%tcHH:MM:SS", "day": "%td"})
+    data = nw.read(tmp_path / "a.dta")
+    assert_allclose(data["took"].diff().dt.total_seconds()[1:3], 86400)
+    assert data["day"][0] == pd.Timestamp("1960-01-02")
+
+
+def summary(label, how, rows=DATA):
+    return rows[["x", "y"]].agg(how).round(2).to_frame().T.assign(school=label)
+
+
+def with_subtotals(label):
+    named = DATA.assign(school=NAMES).groupby("school", sort=False)
+    return [part for name, rows in named for part in (rows, summary(label.format(name), "mean", rows))]
+
+
+SUMMARIES = {
+    "total and mean": [DATA, summary("Total", "sum"), summary("Mean", "mean")],
+    "above a note": [DATA.assign(school=NAMES), summary("TOTAL:", "sum"), pd.DataFrame({"school": ["Source: us"]})],
+    "on top": [summary("All schools", "mean"), DATA.assign(school=NAMES)],
+    "in German": [DATA.assign(school=NAMES), summary("Gesamt", "sum")],
+    "spread": [DATA, summary("SD", "std")],
+    "subtotals": with_subtotals("Subtotal"),
+    "named subtotals": with_subtotals("{} Average"),
+}
+
+
+@pytest.mark.parametrize("parts", SUMMARIES.values(), ids=SUMMARIES)
+def test_summary_rows_are_named(parts, saved):
+    data = pd.concat(parts, ignore_index=True)[[*DATA]]
+    for name in ("data.csv", "data.xlsx"):
+        with pytest.raises(nw.InputError, match=r"(Line|Row) \d+ is labelled"):
+            nw.read(saved(data, name), columns=["x", "y"])
+    for frame in (
+        data,
+        data.set_index("school"),
+        pd.read_csv(saved(data)),
+        pl.read_csv(saved(data), infer_schema_length=None),
+    ):
+        with pytest.raises(nw.InputError, match="is labelled"):
+            nw.lmm("y ~ x", frame)
+    with pytest.raises(nw.InputError, match="is labelled"):
+        nw.describe(data, cluster="school")
+    with pytest.raises(nw.InputError, match="is labelled"):
+        nw.growth("score ~ t + (1 | id)", data, person="id", wide={"score": ["x", "y"], "t": [0, 1]})
+
+
+def test_totals_without_a_label():
+    with pytest.raises(nw.InputError, match="index 240 holds the totals"):
+        nw.lmm(MODEL, pd.concat([DATA, DATA.sum().to_frame().T], ignore_index=True))
+
+
+@pytest.mark.parametrize("name", ["Total Learning Academy", "Mean", "All Saints", "Max"])
+def test_a_school_may_have_such_a_name(name, fit, saved):
+    data = nw.read(saved(DATA.assign(school=NAMES.replace("École 20", name))))
+    assert nw.lmm(MODEL, data).loglik == pytest.approx(fit.loglik)
+
+
+def test_and_may_be_the_last_row(saved):
+    assert len(nw.read(saved(DATA.assign(school=NAMES.mask(DATA.index == N - 1, "Total Learning Academy"))))) == N
+
+
+HEADERS = {
+    "qualtrics": [[f"Did you try {i}?" for i in range(4)], [f'{{"ImportId":"QID{i}"}}' for i in range(4)]],
+    "statements": [[f"I like subject {i}" for i in range(4)]],
+    "labels": [["Beer", "Wine", "Gin", "Rum"]],
+    "surveymonkey": [["Response"] * 4],
+    "names again": [[*ANSWERS]],
+}
+
+
+@pytest.mark.parametrize("answers", [ANSWERS, (ANSWERS == "Yes") * 1], ids=["words", "numbers"])
+@pytest.mark.parametrize("rows", HEADERS.values(), ids=HEADERS)
+def test_extra_headers_are_named(rows, answers, saved):
+    path = saved(pd.concat([pd.DataFrame(rows, columns=[*ANSWERS]), answers]))
+    with pytest.raises(nw.InputError, match=r"Line 2 .* another header"):
+        nw.read(path)
+    with pytest.raises(nw.InputError, match=r"index 0 .* another header"):
+        nw.lca([*ANSWERS], pd.read_csv(path))
+
+
+def test_a_header_between_pasted_files(saved):
+    data = pd.concat([ANSWERS[:100], pd.DataFrame([[*ANSWERS]], columns=[*ANSWERS]), ANSWERS[100:]])
+    with pytest.raises(nw.InputError, match=r"Line 102 .* another header"):
+        nw.read(saved(data))
+
+
+def test_a_first_person_with_rare_answers_is_data(saved):
+    data = ANSWERS.copy()
+    data.loc[0] = "Prefer not to say"
+    assert len(nw.read(saved(data))) == N
