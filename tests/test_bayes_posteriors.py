@@ -186,15 +186,17 @@ def nested_replication(rng, seed):
 def latent_replication(rng, seed):
     """Coefficients of the given columns have flat priors, under which the other parameters are still calibrated."""
     z, f = rng.normal(size=J)[GROUP], rng.normal(size=len(GROUP))
-    (within, between), (tau, sigma2) = rng.normal(0, 1, (2, 2)), 2 / rng.gamma(3, size=2)
-    means = rng.multivariate_normal([0, 0], prior_covariance(rng, 2), J)[GROUP]
-    deviations = rng.multivariate_normal([0, 0], prior_covariance(rng, 2), len(GROUP))
-    y = rng.normal(deviations @ within + means @ between + rng.normal(0, np.sqrt(tau), J)[GROUP], np.sqrt(sigma2))
-    x, v = (means + deviations).T
-    data = pd.DataFrame({"g": GROUP, "z": z, "f": f, "x": x + z - f, "v": v + f + 3, "y": y + z + f})
-    names = ["within[x]", "within[v]", "between[x]", "between[v]"]
+    f -= (np.bincount(GROUP, f) / np.bincount(GROUP))[GROUP]  # so that it is given, while the control c is modelled
+    within, between, (tau, sigma2) = rng.normal(0, 1, 3), rng.normal(0, 1, 2), 2 / rng.gamma(3, size=2)
+    means = rng.multivariate_normal([0, 0, 0], prior_covariance(rng, 3), J)[GROUP]
+    deviations = rng.multivariate_normal([0, 0, 0], prior_covariance(rng, 3), len(GROUP))
+    expected = deviations @ within + means @ [*between, within[2]]
+    y = rng.normal(expected + rng.normal(0, np.sqrt(tau), J)[GROUP], np.sqrt(sigma2))
+    x, v, c = (means + deviations).T
+    data = pd.DataFrame({"g": GROUP, "z": z, "f": f, "c": c, "x": x + z - f, "v": v + f + 3, "y": y + z + f})
+    names = ["within[x]", "within[v]", "within[c]", "between[x]", "between[v]"]
     options = CALIBRATED | {"coefficient_prior": dict.fromkeys(names, "normal(0, 1)"), "seed": seed}
-    fit = nw.contextual("y ~ x + v + z + f", data, cluster="g", context=["x", "v"], **options)
+    fit = nw.contextual("y ~ x + v + c + z + f", data, cluster="g", context=["x", "v"], **options)
     return fit.draws[[*names, "variance[g: Intercept]", "residual"]], [*within, *between, tau, sigma2]
 
 

@@ -9,14 +9,14 @@ import pytest
 from contextual_data import Dense, by_label, contextual, schools, with_holes
 from linear_data import WEIGHTS, assert_same_fit, block, jacobian, sandwich_se
 from numpy.testing import assert_allclose
+from scipy import special
 
 import nestwise as nw
 from nestwise.cli import run
 
 DATA, BALANCED = schools(), schools(sizes=(6, 7))
-SMALL = schools(30, (2, 5), seed=3, spread=1.5).assign(
-    **{f"track[T.{name}]": lambda frame, name=name: frame["track"] == name for name in ("maths", "trade")}
-)
+SMALL = schools(30, (2, 5), seed=3, spread=1.5)
+SMALL["centred"] = SMALL["f"] - SMALL.groupby("school")["f"].transform("mean")
 FULL, HOLES = "y ~ x + z + f", with_holes(DATA, "y", "x", "z", "f")
 VARIANTS = {
     "latent": (DATA, {}),
@@ -30,13 +30,10 @@ every_variant = pytest.mark.parametrize(("data", "options"), VARIANTS.values(), 
     ("formula", "holes", "roles"),
     [
         ("y ~ x + v + z", "", {"context": "xv", "at_school": "z"}),
-        (
-            "y ~ track + x + f + z",
-            "",
-            {"context": "x", "at_school": "z", "at_pupil": ["track[T.maths]", "track[T.trade]", "f"]},
-        ),
+        ("y ~ x + centred + z", "", {"context": "x", "at_school": "z", "at_pupil": ["centred"]}),
+        ("y ~ x + f + z", "", {"context": "x", "at_school": "z", "own": "f"}),
         ("y ~ x + f + z", "yxfz", {"context": "x", "shared": "z", "own": "f"}),
-        ("y ~ x + f + z", "yz", {"context": "x", "shared": "z", "at_pupil": "f"}),
+        ("y ~ x + f + z", "yz", {"context": "x", "shared": "z", "own": "f"}),
         ("y ~ x + z", "yx", {"own": "x", "at_school": "z"}),
     ],
 )
@@ -119,14 +116,64 @@ def test_latent_effects_r2_and_iccs_have_their_closed_form_in_balanced_data():
     assert by_label(fit.standardised()) == pytest.approx(expected, rel=1e-5)
 
 
-def test_observed_means_are_standardised_by_their_own_variance():
-    fit, mean = contextual(BALANCED, means="observed"), BALANCED.groupby("school")["x"].transform("mean")
-    _, within, between, contextual_effect, tau, sigma2 = fit.tidy()["estimate"]
-    x = np.array([np.var(BALANCED["x"] - mean), np.var(mean)])
-    explained = np.array([within, between]) ** 2 * x
-    y = explained + np.array([sigma2, tau])
-    expected = [*np.sqrt(explained / y), contextual_effect * np.sqrt(x[1] / y.sum()), *explained / y]
-    assert_allclose(fit.standardised()["estimate"], [*expected, y[1] / y.sum(), x[1] / x.sum()])
+def test_observed_means_are_standardised_without_their_sampling_error():
+    observed, latent = (by_label(contextual(BALANCED, means=means).standardised()) for means in ("observed", "latent"))
+    for label in ("icc", "x"), ("icc", "y"), ("within", "x"), ("r2", "within"):
+        assert observed[label] == pytest.approx(latent[label], rel=1e-4)
+    (within, between, _), raw = mean_squares(BALANCED), by_label(contextual(BALANCED, means="observed").tidy())
+    expected = {
+        ("between", "x"): raw["between", "x"] * np.sqrt(between[0, 0] / between[1, 1]),
+        ("contextual", "x"): raw["contextual", "x"] * np.sqrt(between[0, 0] / (within + between)[1, 1]),
+        ("r2", "between"): 1 - raw["variance", "Intercept"] / between[1, 1],
+    }
+    assert {label: observed[label] for label in expected} == pytest.approx(expected, rel=1e-4)
+
+
+def test_unequal_weights_do_not_pass_for_variance_between_clusters():
+    rng = np.random.default_rng(0)
+    data = schools(1500).assign(x=lambda f: rng.normal(size=len(f)), w=lambda f: rng.lognormal(0, 1, len(f)))
+    fit = contextual(data, means="observed", survey=nw.Survey(within_weight="w"), se="robust")
+    assert by_label(fit.standardised())["icc", "x"] == pytest.approx(0, abs=0.03)
+
+
+@pytest.mark.parametrize("control", ["f", "band"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"missing": "fiml"}, {"method": "bayes", "draws": 100}, {"survey": nw.Survey(**WEIGHTS), "se": "robust"}],
+    ids=["ml", "fiml", "bayes", "weights"],
+)
+def test_a_control_that_differs_between_clusters_leaves_the_contextual_effect_unbiased(control, options):
+    rng, school = np.random.default_rng(3), np.repeat(np.arange(3000), 12)
+    means = rng.multivariate_normal([0, 0], [[0.25, 0.22], [0.22, 0.4]], 3000)[school]
+    f = means[:, 1] + rng.normal(size=len(school))
+    values = f if control == "f" else np.digitize(f, [-0.5, 0.5])
+    x = means[:, 0] + 0.5 * values + rng.normal(0, 0.7, len(school))
+    expected = means[:, 1] if control == "f" else special.ndtr(means[:, 1:] + [-0.5, 0.5]).sum(axis=1)
+    noise = rng.normal(0, 0.2, 3000)[school] + rng.normal(0, 0.8, len(school))
+    y = 0.5 * x - 0.4 * (means[:, 0] + 0.5 * expected) + 0.3 * values + noise
+    data = pd.DataFrame({"school": school, "x": x, "y": y, "f": f, "band": pd.Categorical(values)})
+    data = data.assign(w=rng.uniform(1, 2, len(school)), school_w=1 + school % 3)
+    fit = contextual(with_holes(data, "x", "y") if "missing" in options else data, f"y ~ x + {control}", **options)
+    assert by_label(fit.tidy())["contextual", "x"] == pytest.approx(-0.4, abs=0.03)
+
+
+def test_controls_that_add_up_to_a_clusters_value_equal_the_model_with_that_value():
+    data = DATA.assign(g=DATA["z"] - 2 * DATA["f"])
+    fit, plain = contextual(data, "y ~ x + f + g"), contextual(data, "y ~ x + f + z")
+    found, expected = by_label(fit.tidy()), by_label(plain.tidy())
+    expected["within", "g"] = expected.pop(("between", "z"))
+    expected["within", "f"] += 2 * expected["within", "g"]
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert_allclose(fit.predict(data), plain.predict(), atol=1e-4)
+    assert np.isfinite(fit.standardised()["estimate"]).all()
+
+
+def test_latent_effects_have_the_degrees_of_freedom_of_their_level():
+    fit = contextual(DATA, FULL)
+    df = by_label(fit.tidy(), "df")
+    assert [df["between", "x"], df["between", "z"], df["contextual", "x"]] == [40 - 3] * 3
+    assert df["within", "x"] == len(DATA) - 40 - 2
+    assert fit.wald("z")["df_error"].item() == 37
 
 
 def test_a_given_predictor_counts_towards_the_variance_of_its_level():
@@ -168,7 +215,7 @@ def test_plausible_values_are_pooled_by_rubins_rules(data, options):
     values = {f"PV{n}": data["y"] + row for n, row in enumerate(noise)}
     survey = nw.Survey(plausible_values={"y": list(values)})
     fit = contextual(data.drop(columns="y").assign(**values), survey=survey, **options)
-    parts = [contextual(data.assign(y=y), se="robust", **options) for y in values.values()]
+    parts = [contextual(data.assign(y=y), se="jackknife", **options) for y in values.values()]
     estimates, errors = (np.array([part.tidy()[column] for part in parts]) for column in ("estimate", "se"))
     assert_allclose(fit.tidy()["estimate"], estimates.mean(axis=0), rtol=1e-4)
     assert_allclose(fit.tidy()["se"] ** 2, (errors**2).mean(axis=0) + 4 / 3 * estimates.var(axis=0, ddof=1), rtol=1e-3)

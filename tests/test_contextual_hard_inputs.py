@@ -90,7 +90,7 @@ def test_fiml_keeps_an_incomplete_categorical_predictor():
     assert fit.n_obs == len(DATA)
     assert list(fit.tidy()["term"].dropna()) == list(complete["term"].dropna())
     assert_allclose((fit.tidy()["estimate"] - complete["estimate"]) / complete["se"], 0, atol=1)
-    assert any("track[T.maths]" in note and "normal" in note for note in fit.notes)
+    assert "track[T.trade] as normal" in dict(fit.summary().facts)["Missing"]
 
 
 @every_estimator

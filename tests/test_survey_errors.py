@@ -168,8 +168,8 @@ def test_a_subpopulation_keeps_the_clusters_it_misses(name):
     design = weights | {"strata": "zone", "psu": "school"}
     fit = case.with_errors("robust").fit(data, **design, subpopulation="chosen")
     assert_same_fit(fit, case.fit(data.query("chosen"), **design), ["estimate"])
-    assert (fit.tidy()["df"] == 60).all()
     replicated = case.fit(data, **weights, **ZONES, subpopulation="chosen")
+    assert {*fit.tidy()["df"], *replicated.tidy()["df"]} == {90 - 60}
     assert_allclose(fit.tidy()["se"], replicated.tidy()["se"], rtol=0.1)
 
 

@@ -10,18 +10,22 @@ import pandas as pd
 from nestwise.analysis.workers import spread
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.compiled import computing
-from nestwise.errors import InputError
+from nestwise.errors import InputError, some
+from nestwise.inference.totals import design_effect
 from nestwise.models.mixture_fit import MixtureFit
 from nestwise.models.profiles import ProfileModel
 from nestwise.options import at_least, checked
 from nestwise.report.summary import Table
 
 MOST_ITEMS = 300
+LARGE = 4  # about the 5% point of χ² on one df
 
 
 @checked
 def bivariate_residuals(fit: MixtureFit, *, bootstrap: int = 0, seed: int | None = None) -> Table:
     """For each pair of items, the association that the classes leave unexplained, largest first.
+
+    A residual is a χ² statistic over its df, and under a survey also over its design effect.
 
     Parameters
     ----------
@@ -46,11 +50,14 @@ def bivariate_residuals(fit: MixtureFit, *, bootstrap: int = 0, seed: int | None
         seeds = np.random.SeedSequence(seed or 0).spawn(bootstrap)
         draws = np.array(spread(partial(_draw, fit), seeds, "Bootstrap draws"))
         table["p_value"] = (1 + (draws >= residuals).sum(axis=0)) / (1 + np.isfinite(draws).sum(axis=0))
-    note = (
-        "Each residual is a χ² statistic over its df. Values above about 4 point to local dependence: add a class, or "
-        "merge or drop one of the items. They are smaller than χ² would suggest, so p-values need bootstrap=."
-    )
-    return Table.of(table.sort_values("residual", ascending=False, ignore_index=True), "Bivariate residuals", [note])
+    table = table.sort_values("residual", ascending=False, ignore_index=True)
+    notes = []
+    if large := [f"{row.item_1} with {row.item_2}" for row in table[table["residual"] > LARGE].itertuples()]:
+        notes.append(
+            f"Residuals above {LARGE} point to local dependence: {some(large)}. Add a class, or merge or drop one "
+            "of the items."
+        )
+    return Table.of(table, "Bivariate residuals", notes)
 
 
 def _draw(fit: MixtureFit[Any], seed: np.random.SeedSequence) -> Floats:
@@ -72,19 +79,26 @@ def _statistics(model: ProfileModel, theta: Floats) -> Floats:
     posterior, weights = model.posterior.classes, model.mixture.people.overall_weights
     found = []
     for a, b in combinations(_items(model, theta), 2):  # categorical items come first
-        both = weights * (a.answered & b.answered)
+        answered = a.answered & b.answered
+        both = weights * answered
         df = max(len(a.values) - 1, 1) * max(len(b.values) - 1, 1)
         if len(b.values) > 1:
             observed = (a.values * both) @ b.values.T
             expected = a.means.T * (posterior @ both) @ b.means
             statistic = ((observed - expected) ** 2 / (expected + 1e-10)).sum()
         else:
-            by_class = zip(posterior, a.means, b.means, strict=True)
-            products = [p * (a.values - mean_a[:, None]) * (b.values - mean_b) for p, mean_a, mean_b in by_class]
-            scores = both * np.add.reduce(products)[:df]
-            statistic = scores.sum(axis=1) @ np.linalg.pinv(scores @ scores.T) @ scores.sum(axis=1)
+            products = _products(a, b, posterior)
+            statistic = products @ both @ np.linalg.pinv((products * both) @ products.T) @ (products @ both)
+        if model.sample.survey:
+            statistic /= design_effect((_products(a, b, posterior) * answered).T, weights, model.weighting)
         found.append((statistic, df))
     return np.array(found)
+
+
+def _products(a: "_Item", b: "_Item", posterior: Floats) -> Floats:
+    """Each person's products of two items' deviations from their class means: (df, persons)."""
+    of_a, of_b = ((item.values - item.means[:, :, None])[:, : max(len(item.values) - 1, 1)] for item in (a, b))
+    return np.einsum("kn,kan,kbn->abn", posterior, of_a, of_b).reshape(-1, posterior.shape[1])
 
 
 class _Item(NamedTuple):

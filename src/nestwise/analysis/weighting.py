@@ -34,6 +34,7 @@ class WeightCheck(Alternatives):
         side_by_side = self._side_by_side()
         statistic, df, p_value = self.test.values()
         facts = [("Informativeness", f"statistic {number(statistic, 2)} on {df:.0f} df, p = {p_value:.3g}")]
+        facts.append(("Test", "weighted against unweighted coefficients, by flipping the sampling units' signs"))
         if np.isfinite(self.design_effect):
             facts.append(("Design effect", f"{number(self.design_effect, 2)} from clustering: 1 + (mean size − 1) ICC"))
         advice = (
@@ -42,16 +43,11 @@ class WeightCheck(Alternatives):
             else "There is no evidence that the weights change the estimates, and the unweighted fit is more precise. "
             "The test has little power when effective sizes are small, so compare the columns too."
         )
-        method = (
-            "The test compares weighted with unweighted coefficients, as Pfeffermann's does. It takes the variance of "
-            "their difference from the clusters, and its p-value from flipping their signs: the textbook χ² "
-            "rejects too often."
-        )
         sections = (
             Section("Effective sample sizes", self.sizes.reset_index()),
             Section("Estimates (SE)", side_by_side),
         )
-        return Summary("Should I weight?", tuple(facts), sections, (advice, method))
+        return Summary("Should I weight?", tuple(facts), sections, (advice,))
 
 
 @checked

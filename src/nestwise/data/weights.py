@@ -23,7 +23,7 @@ Tiers = list[Floats]
 
 @dataclass(frozen=True)
 class SamplingUnits:
-    """The primary sampling units. Those outside a subpopulation hold no clusters, but still count."""
+    """The primary sampling units. Those without a usable row hold no clusters, but still count in a variance."""
 
     of_cluster: Ints  # (top-level units,)
     stratum: Ints  # (sampling units,)
@@ -32,9 +32,14 @@ class SamplingUnits:
     def per_stratum(self) -> Ints:
         return np.bincount(self.stratum)
 
+    @cached_property
+    def occupied(self) -> Ints:
+        """The units that have members."""
+        return np.unique(self.of_cluster)
+
     @property
     def df(self) -> int:
-        return max(len(self.stratum) - len(self.per_stratum), 1)
+        return max(len(self.occupied) - len(np.unique(self.stratum[self.occupied])), 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Weighting:
         survey = sample.survey or NO_SURVEY
         raw = [np.broadcast_to(1.0, (1, n)) for n in (len(sample.rows), *map(len, sample.levels))]
         named = survey.cluster_weight
+        sources = {int(sample.repeated): survey.person_weight} if survey.person_weight else {}  # columns, by tier
         for grouping, name in ({None: named} if isinstance(named, str) else named or {}).items():
             if not sample.clusters and grouping is None:
                 raise InputError(
@@ -56,6 +62,7 @@ class Weighting:
                     "as total_weight, and the clusters as psu."
                 )
             raw[sample.level(grouping) + 1] = sample.weights(sample.level(grouping) + 1, name)
+            sources[sample.level(grouping) + 1] = name
         weighting = cls(sample, raw, scaling or survey.scale)
         if survey.total_weight and sample.clusters and not named:
             raise InputError(
@@ -67,7 +74,33 @@ class Weighting:
         if survey.person_weight:
             own = sample.weights(int(sample.repeated), survey.person_weight)
             raw[sample.repeated] = own * raw[sample.repeated] / (weighting.overall(raw) if survey.total_weight else 1)
+        if scaling is None and survey.scale != "raw":
+            weighting._refuse_cancelled(sources)
+        if survey.subpopulation and not np.ptp(weighting.independent_unit):
+            raise InputError(
+                f"The subpopulation {survey.subpopulation!r} lies in one sampling unit, and errors need at least two. "
+                "Widen it, or analyse its rows without the design."
+            )
         return weighting
+
+    def _refuse_cancelled(self, sources: dict[int, str]) -> None:
+        """Scaling cancels a weight that differs only between the units of a higher level.
+
+        That is as it should be if those units have a weight of their own, since their members were then drawn with
+        equal chances. If they have none, this one may well be theirs.
+        """
+        levels = self.sample.levels
+        for tier, name in sources.items():
+            by_row = np.repeat(self.raw[tier][0], levels[tier - 1].sizes if tier else 1)
+            constant_in = [n for n in range(tier, len(levels)) if levels[n].is_constant(by_row)]
+            if not constant_in or constant_in[-1] + 1 in sources or np.allclose(by_row, by_row[0], atol=0):
+                continue
+            owner = levels[constant_in[-1]].name
+            raise InputError(
+                f"The weight {name!r} does not vary within any {owner}, so scaling would cancel it. If it is the "
+                f"weight of a {owner}, give it as cluster_weight={{{owner!r}: {name!r}}}. If it is not, give that "
+                "level its own weight there (a column of ones if all were equally likely to be drawn)."
+            )
 
     @property
     def survey(self) -> Survey:
@@ -136,10 +169,10 @@ class Weighting:
             return SamplingUnits(np.arange(len(first)), np.zeros(len(first), int))
         if top and not survey.psu:
             names += top.group
-        rows = np.sort(first)
-        if survey.subpopulation:
-            positive = (sample.frame[survey.weight_columns] > 0).all(axis=1)
-            rows = np.flatnonzero(sample.frame[names].notna().all(axis=1) & positive)
+        rows = np.flatnonzero(sample.frame[names].notna().all(axis=1))
+        for name in survey.weight_columns:
+            weighed = Columns(sample.frame, rows[sample.frame[name].notna().to_numpy()[rows]])
+            rows = weighed.rows[weighed.numbers(name) > 0]
         design = Columns(sample.frame, rows)
         unit = identify(design, tuple(dict.fromkeys(names)))[0] if survey.psu or top else np.arange(len(rows))
         stratum = np.zeros(unit.max() + 1, int)
@@ -151,16 +184,25 @@ class Weighting:
         return Replication(self.sample, self.overall(self.raw)) if self.survey.replicated else None
 
     @property
+    def first_persons(self) -> Ints:
+        """Of each top-level unit."""
+        first_rows = self.sample.top_rows[:-1]
+        return np.searchsorted(self.sample.persons.offsets, first_rows) if self.sample.persons else first_rows
+
+    @property
+    def independent_unit(self) -> Ints:
+        """Each top-level unit's sampling unit, whether the design names it or its replicates reveal it."""
+        return self.replication.unit[self.first_persons] if self.replication else self.units.of_cluster
+
+    @property
     def df(self) -> int:
         return self.replication.df if self.replication else self.units.df
 
     def replicates(self) -> Iterator[Tiers]:
         """The replicates' scaled weights, a batch at a time."""
         assert self.replication is not None
-        n = len(self.replication)
-        step = max(1, 2**20 // len(self.sample.rows))
-        for first in range(0, n, step):
-            yield self._scaled(self._split(self.replication.factors(np.arange(n)[first : first + step])))[0]
+        for which in self.replication.batches():
+            yield self._scaled(self._split(self.replication.factors(which)))[0]
 
     def _split(self, factors: Floats) -> Tiers:
         """A unit takes the weighted mean of its members' factors, and they keep what is left."""

@@ -5,7 +5,8 @@
 Given η, the outcome follows a random-intercept model, which the general sampler updates. The steps here
 draw η, with u integrated out, and the predictors' own model. Columns are [1, w, f, x, η, y].
 
-There are c contextual predictors x, and p given columns: w at the cluster level, and f at the person's.
+There are c modelled predictors x, and p given columns: w at the cluster level, and f at the person's. The contextual
+predictors come first in x. The others are controls, whose γ is zero, and whose η is not among the columns.
 """
 
 from dataclasses import dataclass
@@ -50,11 +51,12 @@ class LatentSampler:
     @classmethod
     def of(cls, data: Variables, priors: Floats, coefficients: Floats) -> "LatentSampler":
         """``priors`` holds the outcome's prior on variances, and then the predictors'."""
-        n, c, sizes = len(data.cluster), data.contextual, np.diff(data.offsets)
-        columns = np.vstack([np.ones(n), data.x, data.own[:c], np.zeros((c, n)), data.own[c:]])
+        n = len(data.cluster)
+        sizes = np.diff(data.offsets)
+        columns = np.vstack([np.ones(n), data.x, data.own[:-1], np.zeros((data.contextual, n)), data.own[-1]])
         hierarchy = Hierarchy(columns, (data.offsets,), (Factor((0,)),))
         engine = Nested(hierarchy, [np.ones((1, n)), np.ones((1, len(sizes)))])
-        predictors = slice(1, -1 - c)  # [w, f, x]
+        predictors = slice(1, -1 - data.contextual)  # [w, f, x]
         means = engine.products[0][0, 0, predictors] / sizes
         centred = (columns[predictors] - means[:, data.cluster])[data.cluster_columns :]
         return cls(data, Sampler.of(engine, priors[0], coefficients), priors[1], means, centred @ centred.T)
@@ -64,23 +66,25 @@ class LatentSampler:
         return 2 * self.outcome.cost
 
     def start(self, rng: np.random.Generator) -> Floats:
-        c, upper = self.data.contextual, self.priors[UPPER] / 2
+        c = len(self.data.own) - 1
+        upper = self.priors[UPPER] / 2
         variances = [np.eye(c).ravel() * min(scale * np.exp(rng.normal(0, 0.8)), upper) for scale in (1.0, 0.3)]
         return np.concatenate([self.outcome.start(rng), np.zeros(c * len(self.data.x)), *variances])
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
         out, chains = np.empty((draws, *state.shape)), state.shape[1]
         products, means = for_each(self.outcome.products, chains), for_each(self.means, chains)
-        given = self.deviations, self.priors, self.data.cluster_columns, self.data.contextual
+        given = self.deviations, self.priors, self.data.cluster_columns, len(self.data.own) - 1
         _run(rng, self.outcome.plan, products, state, out, (0,) * chains, means, *given)
         return out
 
     def coordinates(self, draws: Floats) -> Floats:
         """The draws as points of the likelihood in ``latent_means``."""
         data, n = self.data, len(draws)
-        c, p, w = data.contextual, len(data.x), data.cluster_columns
-        edges = np.cumsum([p, c, c, 1, 1, c * w, c * (p - w), c * c])
+        c, p, w = len(data.own) - 1, len(data.x), data.cluster_columns
+        edges = np.cumsum([p, c, data.contextual, 1, 1, c * w, c * (p - w), c * c])
         alpha, beta, gamma, sigma2, tau, outer, inner, within, between = np.split(draws, edges, axis=1)
+        gamma = np.pad(gamma, ((0, 0), (0, c - data.contextual)))
 
         predictors = np.concatenate([outer.reshape(n, c, w), inner.reshape(n, c, p - w)], axis=2)  # [Γ_b, Γ_w]
         of_latent_means = predictors * (np.arange(p) < w)
@@ -88,7 +92,8 @@ class LatentSampler:
 
         root = np.zeros((n, c + 1, c + 1))  # of the covariance of [x, y] between clusters
         root[:, :c, :c], root[:, c, c:] = lower_root(between.reshape(n, c, c)), np.sqrt(tau)
-        root[:, c:] += (beta + gamma)[:, None] @ root[:, :c]
+        slopes = (beta + gamma) * (np.arange(c) < data.contextual)  # those on the controls are implied
+        root[:, c:] += slopes[:, None] @ root[:, :c]
         blocks = {
             "coefficients": np.concatenate([predictors, outcome], axis=1),
             "within": lower_root(within.reshape(n, c, c))[:, *data.within_entries],
@@ -127,7 +132,8 @@ def _evidence(state: Lanes, sums: Lanes, means: Lanes, centred: Lanes, within: L
     the mean of x less all that the model expects of it.
     """
     c, n = len(within), means.shape[1]
-    k = len(means) + c  # the outcome's coefficients
+    k = len(sums) - 2  # the outcome's coefficients
+    contextual = k - len(means)
     sigma2, tau = state[k], state[k + 1]
     rows, precision = np.zeros((c, c + 1, n), state.dtype), invert(within)[0]
     left = np.empty((1, n), state.dtype)  # the mean of y less what is expected at ξ = 0
@@ -135,15 +141,19 @@ def _evidence(state: Lanes, sums: Lanes, means: Lanes, centred: Lanes, within: L
     for i in range(n):
         left[0, i], weight[i] = sums[k + 1, i] / sums[0, i], 1 / (tau + sigma2 / sums[0, i])
     _add_product(left, view(state, 0, (1, len(means))), means, -1.0)
-    _add_product(left, view(state, len(means), (1, c)), centred[:c], -1.0)
+    _add_product(left, view(state, len(means), (1, contextual)), centred[:contextual], -1.0)
     for a in range(c):
-        gamma = state[len(means) + a]
-        for i in range(n):
-            rows[a, c, i] = gamma * weight[i] * left[0, i]
         for b in range(c):
             for i in range(n):
-                rows[a, b, i] = sums[0, i] * precision[a, b] + gamma * state[len(means) + b] * weight[i]
+                rows[a, b, i] = sums[0, i] * precision[a, b]
                 rows[a, c, i] += sums[0, i] * precision[a, b] * centred[c + b, i]
+    for a in range(contextual):
+        gamma = state[len(means) + a]
+        for i in range(n):
+            rows[a, c, i] += gamma * weight[i] * left[0, i]
+        for b in range(contextual):
+            for i in range(n):
+                rows[a, b, i] += gamma * state[len(means) + b] * weight[i]
     return rows
 
 
@@ -262,7 +272,7 @@ def _run(
     for draw in range(len(draws)):
         eta = _draw_latent_means(rng, current, sums, columns, prior, w, c)
         _draw_within(rng, current, sums[0], columns[w:], deviations, eta, prior, plan.rows)
-        _store_latent_means(eta, sums, top)
+        _store_latent_means(eta[: len(top) - len(columns)], sums, top)
         sweep(rng, plan, own, current)
         for x in range(len(current)):
             draws[draw, x] = current[x]

@@ -103,7 +103,11 @@ class Estimate(Generic[M]):
     def describe_errors(self) -> str:
         weighting = self.model.weighting
         if not self.design_based:
-            return "model-based, with Satterthwaite's df" if np.isfinite(self.parameters.df).any() else "model-based"
+            return (
+                f"model-based, with {self.model.df_method} df"
+                if np.isfinite(self.parameters.df).any()
+                else "model-based"
+            )
         if weighting.replication:
             return str(weighting.replication)
         if self.jackknifed:

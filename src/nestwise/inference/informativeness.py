@@ -2,8 +2,8 @@
 
 Pfeffermann's statistic divides the difference between weighted and unweighted estimates by the difference
 of their covariances. That difference is noisy and often not positive, and the test rejects too often. Here
-the difference is written as a sum over clusters, evaluated at the unweighted estimate, and compared with
-the sums that arise when the clusters' signs are flipped.
+the difference is written as a sum over sampling units, evaluated at the unweighted estimate, and compared with
+the sums that arise when the units' signs are flipped.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ VARIANCES = ("variance", "residual", "item_variance", "loading")
 
 def informativeness(unweighted: Sequence[Estimate[Model]], weighted: Sequence[Estimate[Model]]) -> dict[str, float]:
     terms = np.mean([_difference(*pair) for pair in zip(unweighted, weighted, strict=True)], axis=0)
-    of_cluster = weighted[0].model.weighting.units.of_cluster
+    of_cluster = weighted[0].model.weighting.independent_unit
     terms = np.array([np.bincount(of_cluster, row) for row in terms])  # (parameters, sampling units)
     terms /= np.linalg.norm(terms, axis=1, keepdims=True) + 1e-300
     axes, sizes, _ = np.linalg.svd(terms.T, full_matrices=False)

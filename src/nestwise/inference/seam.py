@@ -147,6 +147,11 @@ class Model:
     def design_notes(self) -> list[str]:
         return list(dict.fromkeys(note for design in self.designs for note in design.notes))
 
+    @property
+    def df_method(self) -> str:
+        """Whose degrees of freedom ``model_df`` gives."""
+        return "Satterthwaite's"
+
     def restrictions(self) -> tuple[Any, ...]:
         """What two models must share for one to be a regular special case of the other."""
         return ()

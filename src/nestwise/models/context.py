@@ -54,11 +54,13 @@ class Structure:
         found.add("residual", within, range=Range.VARIANCE, units=len(self.sample.rows))
         return found
 
+    @np.errstate(divide="ignore", invalid="ignore")  # an outcome without variance between clusters has no SD there
     def standardised(self) -> Parameters:
         """Slopes in the SDs of their own level. The contextual effect is in the outcome's total SD."""
         found = Parameters()
         within, between = self.variances.T
-        of_outcome = {"within": within, "between": between, "contextual": within + between}
+        between_or_blank = np.where(between > 0, between, np.nan)
+        of_outcome = {"within": within, "between": between_or_blank, "contextual": within + between}
         for slope in self.slopes:
             for block, values in slope.effects.items():
                 of_predictor = slope.variances[:, 0 if block == "within" else 1]
@@ -85,23 +87,22 @@ def cluster_means(values: Floats, weighting: Weighting) -> Floats:
     return np.add.reduceat(values * weights, first, axis=1) / np.add.reduceat(weights, first)
 
 
-def level_covariances(x: Floats, weighting: Weighting, sampled: bool = True) -> Floats:
+def level_covariances(x: Floats, weighting: Weighting) -> Floats:
     """The covariance of complete predictors (columns, rows) within and between clusters: (2, columns, columns).
 
-    If a cluster's members are ``sampled`` from it, the error of their means is taken out of the between part.
+    The sampling error of the means is taken out of the between part, so a variance there can be negative.
     """
     level = weighting.sample.levels[0]
     of_rows, of_clusters = (tier[0] for tier in weighting.tiers)
-    sizes = np.add.reduceat(of_rows, level.offsets[:-1])
+    totals = np.add.reduceat(of_rows, level.offsets[:-1])
+    # Raw weights count as so many persons, as they do in the likelihood. Scaled ones leave an effective size.
+    sizes = totals if weighting.scaling == "raw" else totals**2 / np.add.reduceat(of_rows**2, level.offsets[:-1])
     means = cluster_means(x, weighting)
     deviations = x - np.repeat(means, level.sizes, axis=1)
     squares = (deviations * of_rows * np.repeat(of_clusters, level.sizes)) @ deviations.T
-    between = np.cov(means, aweights=of_clusters, bias=True).reshape(squares.shape)
-    if not sampled:
-        return np.array([squares / (of_clusters @ sizes), between])
-    within = squares / max(of_clusters @ np.maximum(sizes - 1, 0), 1)
-    spread, axes = np.linalg.eigh(between - within * np.average(1 / sizes, weights=of_clusters))
-    return np.array([within, axes * np.maximum(spread, 0) @ axes.T])
+    within = squares / max(of_clusters @ (totals * np.maximum(1 - 1 / sizes, 0)), 1)
+    of_means = np.cov(means, aweights=of_clusters, bias=True).reshape(squares.shape)
+    return np.array([within, of_means - within * np.average(1 / sizes, weights=of_clusters)])
 
 
 def explained(coefficients: Floats, covariances: Floats) -> Floats:

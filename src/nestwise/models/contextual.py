@@ -27,6 +27,10 @@ ASSUMPTIONS = {
     "latent": "latent: a cluster's members are taken as a sample, and the mean of all who could belong is the cause",
     "observed": "observed: a cluster's members are taken as the whole group, and their actual mean is the cause",
 }
+STANDARDISED = (
+    "Within and between effects are in the SDs of their own level. A contextual effect is the change, in the "
+    "outcome's total SD, for one SD of the predictor between clusters."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,11 +44,7 @@ class Contextual(Result):
     def standardised(self, level: float = 0.95) -> Table:
         """Standardised effects, R² at each level, and the ICCs of the outcome and the contextual predictors."""
         rows = self.tidy_of(lambda model, theta: model.structure(theta).standardised(), level)
-        note = (
-            "Within and between effects are in the SDs of their own level. A contextual effect is the change, in the "
-            "outcome's total SD, for one SD of the predictor between clusters."
-        )
-        return Table.of(rows[["block", "term", "estimate", "se", "lower", "upper"]], "Standardised effects", [note])
+        return Table.of(rows[["block", "term", "estimate", "se", "lower", "upper"]], "Standardised effects")
 
     @cached_property
     def other(self) -> "Contextual":
@@ -66,7 +66,7 @@ class Contextual(Result):
         if self.call.options.get("context"):
             last = max(n for n, section in enumerate(sections) if section.title.startswith("Contextual"))
             sections[last + 1 : last + 1] = self._comparison()
-        return (*sections, Section("Standardised effects, R² and ICCs", pd.DataFrame(scaled), scaled.notes[0]))
+        return (*sections, Section("Standardised effects, R² and ICCs", pd.DataFrame(scaled), STANDARDISED))
 
     def _comparison(self) -> list[Section]:
         """The contextual effects under the other assumption, if the model allows it."""
@@ -129,7 +129,7 @@ def contextual(
     center
         With observed means, where persons' values are centred. Only the intercept depends on it.
     method
-        Maximum likelihood, or Gibbs sampling, whose intervals are sounder with few clusters.
+        Maximum likelihood, or Gibbs sampling, which is steadier when the cluster means are unreliable.
     missing
         "fiml" keeps incomplete rows, by modelling the incomplete predictors with the outcome.
     prior

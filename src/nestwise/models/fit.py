@@ -185,8 +185,8 @@ class Fit(Result, Generic[M]):
                 f"{count(lonely, 'stratum has', 'strata have')} one sampling unit, which is compared with the "
                 "mean of all units. That makes the errors a little too large; merging strata avoids it."
             )
-        if len(units.stratum) < FEW_CLUSTERS and not self.estimates[0].jackknifed:
-            yield f"Sandwich errors from only {len(units.stratum)} units tend to be too small. Use se='jackknife'."
+        if len(units.occupied) < FEW_CLUSTERS and not self.estimates[0].jackknifed:
+            yield f"Sandwich errors from only {len(units.occupied)} units tend to be too small. Use se='jackknife'."
 
     @property
     def _objective(self) -> str:

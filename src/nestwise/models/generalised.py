@@ -19,6 +19,7 @@ from nestwise.engine.search import maximise
 from nestwise.errors import count
 from nestwise.inference.parameters import Parameters, Range
 from nestwise.inference.seam import Effects, require_no_class
+from nestwise.inference.totals import total_deviations
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.linear import Linear
 
@@ -169,10 +170,15 @@ class GeneralisedModel(IntegratedModel):
         v = moments[:, 0, 1:]
         mean = self._mean_given(beta[0], root[0] @ v.T)
         variance = seen.trials * mean * (1 - mean if self.binomial else 1)
-        chi2 = float(people.overall_weights @ ((seen.y - seen.trials * mean) ** 2 / np.maximum(variance, 1e-12)))
+        squares = (seen.y - seen.trials * mean) ** 2 / np.maximum(variance, 1e-12)
+        chi2 = float(people.overall_weights @ squares)
         spent = v.size - moments[:, 1:, 1:].trace(axis1=1, axis2=2).sum() + (v**2).sum()
         df = max(len(seen.y) - len(seen.x) - float(spent), 1.0)
-        return {"ratio": chi2 / df, "chi2": chi2, "df": df, "p_value": float(special.chdtrc(df, chi2))}
+        p_value = special.chdtrc(df, chi2)
+        if self.sample.survey:  # weights and sampling units widen the scatter of χ², so it is tested on the log scale
+            spread = np.linalg.norm(total_deviations(squares[:, None], people.overall_weights, self.weighting))
+            p_value = special.stdtr(self.weighting.df, -np.log(chi2 / df) * chi2 / spread)
+        return {"ratio": chi2 / df, "chi2": chi2, "df": df, "p_value": float(p_value)}
 
     @property
     def binary(self) -> bool:

@@ -20,13 +20,12 @@ from nestwise.inference.parameters import Parameters
 from nestwise.inference.priors import VariancePrior
 from nestwise.inference.seam import Effects, Model, require_no_class
 from nestwise.models import latent_rows
-from nestwise.models.context import Slope, Structure, explained, level_covariances, role_of
+from nestwise.models.context import PERSON, Slope, Structure, explained, level_covariances, role_of
 from nestwise.models.joint import Joint
 from nestwise.models.linear import with_outcome
 from nestwise.models.posterior import Problem
 
 UNRELIABLE = 1 / 3  # below this, correcting for the means' unreliability more than triples their effect
-FEW_CLUSTERS = 30
 PRIOR_SDS = 2.5  # the default prior's SD for a slope on a latent mean, in units of sd(y) / sd(x)
 
 
@@ -140,18 +139,29 @@ class LatentModel(Model):
         for a, name in enumerate(joint.names[:-1]):
             role = role_of(name, self.context, at_cluster=a < len(data.shared))
             slopes.append(Slope(name, role, within[:, a], between[:, a], variances[:, a]))
-        given_variances = explained(np.linalg.inv(joint.transform).T, self._covariances)
+        given_variances = np.maximum(explained(np.linalg.inv(joint.transform).T, self._covariances), 0)
         for a, name in enumerate(joint.complete[1:], 1):
             role = role_of(name, self.context, at_cluster=a < data.cluster_columns)
             slopes.append(Slope(name, role, given[:, a], given[:, a], given_variances[[a]]))
-        slopes.sort(key=lambda slope: joint.design.names.index(slope.name))
         intercept = joint.centres[-1] + given[:, 0] - between @ joint.centres[:-1]
-        return Structure(self.sample, self.outcome, intercept, slopes, residuals, variances[:, -1])
+        return Structure(self.sample, self.outcome, intercept, self._as_written(slopes), residuals, variances[:, -1])
+
+    def _as_written(self, slopes: list[Slope]) -> list[Slope]:
+        """In the formula's order, with each tied control's slope on its own values, and not on their remainder."""
+        found = {slope.name: slope for slope in slopes}
+        for name, tie in self.joint.ties.items():
+            own = found[name].between
+            variances = np.maximum(level_covariances(tie.values[None], self.weighting)[:, 0].T, 0)
+            found[name] = Slope(name, PERSON, own, own, variances)
+            for other, share in tie.slopes.items():
+                effect = found[other].within - share * own
+                found[other] = replace(found[other], within=effect, between=effect)
+        return [found[name] for name in self.joint.design.names[1:]]
 
     def _given_coefficients(self, theta: Floats, within: Floats, between: Floats) -> Floats:
         """The outcome's coefficients (batch, p) on the user's given columns, less what the modelled ones pass on.
 
-        As in lavaan, a given person-level column acts within clusters alone, and is no part of a latent mean.
+        A given person-level column has the same mean in every cluster, and is no part of a latent mean.
         """
         coefficients = self.data.coefficients(theta) @ self.joint.transform.T
         w = self.data.cluster_columns
@@ -168,7 +178,7 @@ class LatentModel(Model):
     def _variances(self, theta: Floats) -> Floats:
         """The same, in all."""
         by_given = explained(self.data.coefficients(theta), self._covariances)
-        return self._residual_variances(theta) + by_given * self.joint.units[:, None] ** 2
+        return np.maximum(self._residual_variances(theta) + by_given * self.joint.units[:, None] ** 2, 0)
 
     @cached_property
     def _covariances(self) -> Floats:
@@ -177,19 +187,42 @@ class LatentModel(Model):
     def parameters(self, theta: Floats) -> Parameters:
         return self.structure(theta).parameters()
 
+    def model_df(self, optimum: Optimum, size: int) -> Floats:
+        """A coefficient has the units of its level, less the coefficients that are estimated from them."""
+        data = self.data
+        clusters = len(self.sample.levels[0])
+        between = clusters - data.cluster_columns - len(data.shared) - data.contextual
+        within = len(data.cluster) - clusters - (len(data.x) - data.cluster_columns) - (len(data.own) - 1)
+        by_block = {"fixed": between, "between": between, "contextual": between, "within": within}
+        labels = self.parameters(optimum.theta[None]).labels
+        tied = {other for name, tie in self.joint.ties.items() for other in (name, *tie.slopes)}
+        df = [between if label.term in tied else by_block.get(label.block, np.inf) for label in labels]
+        return np.maximum(df, 1.0)
+
+    @property
+    def df_method(self) -> str:
+        return "each level's"
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        if not self.joint.incomplete:
+            return []
+        modelled = self.joint.names[:-1]
+        normal = f", and {some(modelled, 12)} as normal" if modelled else ""
+        return [("Missing", f"values are taken as missing at random{normal}")]
+
     def posterior_problem(self, prior: VariancePrior) -> Problem:
         data, level, units = self.data, self.sample.levels[0], self.joint.units
-        prior.require_proper(level.name, len(level), data.cluster_columns, len(self.context))
+        prior.require_proper(level.name, len(level), data.cluster_columns, len(data.own) - 1)
         *predictors, outcome = np.std(data.own, axis=1) * units  # their SDs
         priors = np.array([prior.array(units[-1], outcome), prior.array(units[0], units[0])])
         defaults = {
             f"between[{name}]": (0.0, PRIOR_SDS * outcome / sd)
-            for name, sd in zip(self.context, predictors, strict=True)
+            for name, sd in zip(self.context, predictors, strict=False)
         }
         return Problem(
             sampler=lambda normal: LatentSampler.of(data, priors, normal),
             coordinates=LatentSampler.coordinates,
-            n_coefficients=len(data.x) + 2 * len(self.context),
+            n_coefficients=len(data.x) + len(predictors) + len(self.context),
             defaults=defaults,
             entangled=self.joint.complete[: data.cluster_columns] if len(data.x) > data.cluster_columns else (),
             unreported=lambda theta: self._residual_variances(theta)[:, :-1].reshape(len(theta), -1),
@@ -211,7 +244,7 @@ class LatentModel(Model):
         found = self.engine.posterior(theta)
         contrast = np.column_stack([-self.data.slopes(theta)[1], np.ones(len(theta))]) * self.joint.units[-1]
         mean = np.einsum("sja,sa->sj", found.mean, contrast)
-        variance = np.einsum("sa,sjab,sb->sj", contrast, found.covariance, contrast)
+        variance = np.einsum("sa,sjab,sb->sj", contrast, found.covariance, contrast)[:, self.engine.kind]
         return Effects(self.sample.levels[self.sample.level(group)], mean, variance)
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
@@ -237,15 +270,11 @@ class LatentModel(Model):
         return with_outcome(self.sample, self.joint.formula, values[-1]).assign(**drawn)
 
     def cautions(self) -> list[str]:
-        modelled = self.joint.names[:-1]
-        notes = [
+        return [
             f"{name} has cluster means that are determined by {some(copies)}, so its contextual effect is not "
             f"identified. Remove {some(copies)} from the formula: context already gives those means an effect."
             for name, copies in self.joint.copies.items()
         ]
-        if self.joint.incomplete and modelled:
-            notes.append(f"FIML assumes that values are missing at random, and treats {some(modelled, 12)} as normal.")
-        return notes
 
     def notes(self, optimum: Optimum) -> list[str]:
         notes = self.cautions()
@@ -265,9 +294,4 @@ class LatentModel(Model):
                     f"The cluster means of {found.name} have a reliability of only {found.value:.2f}, so its between "
                     "and contextual effects are unstable. method='bayes' gives sounder intervals."
                 )
-        if self.context and len(level) < FEW_CLUSTERS:
-            notes.append(
-                f"With fewer than {FEW_CLUSTERS} clusters, ML intervals for between and contextual effects are too "
-                "short. Use method='bayes'."
-            )
         return notes

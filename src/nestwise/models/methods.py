@@ -82,9 +82,12 @@ def _means(result: Any) -> list[str]:
         return []
     context = _listed(result.model.context)
     if result.means == "latent":
+        controls = result.model.joint.names[result.model.data.others]
+        split = [f"{_listed(controls)} also had latent means, with one slope at both levels."] if controls else []
         return [
             f"Cluster means of {context} were treated as latent, which corrects the slopes between clusters for "
-            "sampling error in the means."
+            "sampling error in the means.",
+            *split,
         ]
     return [
         f"The observed cluster means of {context} were used, with persons' values centred at the "
@@ -220,7 +223,9 @@ def _errors(fit: Fit[Any]) -> list[str]:
         if survey.strata:
             source += f" within {count(len(weighting.units.per_stratum), 'stratum', 'strata')}"
     elif np.isfinite(first.parameters.df).any():
-        return ["Standard errors are model-based, and tests of fixed effects use Satterthwaite's degrees of freedom."]
+        return [
+            f"Standard errors are model-based, and tests of fixed effects use {fit.model.df_method} degrees of freedom."
+        ]
     else:
         source = "the observed information"
         if isinstance(fit.model, IntegratedModel) and fit.model.steps:

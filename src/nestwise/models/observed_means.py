@@ -80,14 +80,14 @@ class ObservedModel(MixedModel):
 
     @cached_property
     def _covariances(self) -> Floats:
-        return level_covariances(self.linear.x, self.weighting, sampled=not self.context)
+        return level_covariances(self.linear.x, self.weighting)
 
     def structure(self, theta: Floats) -> Structure:
         linear = self.linear
         names = self.linear.fixed.names
         gamma = theta[:, : self.p]
         beta = dict(zip(names, linear.coefficients(gamma).T, strict=True))
-        variances = explained(np.linalg.inv(linear.transform).T, self._covariances)  # (columns, 2)
+        variances = np.maximum(explained(np.linalg.inv(linear.transform).T, self._covariances), 0)  # (columns, 2)
         slopes = []
         intercept = beta["Intercept"]
         for name, (role, mean) in self._predictors.items():
@@ -97,7 +97,7 @@ class ObservedModel(MixedModel):
                 intercept = intercept + beta[name] * mean
         sigma2 = linear.unit**2 * np.exp(theta[:, self.p])
         residuals = np.column_stack([sigma2, linear.user_root(0, self.roots(theta)[0])[:, 0, 0] ** 2])
-        total = residuals + explained(linear.origin + linear.unit * gamma, self._covariances)
+        total = np.maximum(residuals + explained(linear.origin + linear.unit * gamma, self._covariances), 0)
         return Structure(self.sample, self.outcome, intercept, slopes, residuals, total)
 
     def parameters(self, theta: Floats) -> Parameters:

@@ -69,8 +69,8 @@ def coefficient_prior(model: Any, problem: Problem, given: Normals) -> tuple[Flo
         if label.block in ON_OUTCOME and parameter_name(label) in normals:
             if label.term in problem.entangled:
                 raise InputError(
-                    f"With latent means, {label.term!r} can take a prior only if every person-level predictor is in "
-                    "context. Add them to context, use means='observed', or leave this prior out."
+                    f"With latent means, {label.term!r} can take no prior beside a person-level predictor that has "
+                    "the same mean in every cluster. Use means='observed', or leave this prior out."
                 )
             mean, sd = normals[parameter_name(label)]
             origin = values[0]

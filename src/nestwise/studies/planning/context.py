@@ -12,32 +12,54 @@ from nestwise.data.sample import Sample
 from nestwise.inference.anova import cross_products
 from nestwise.studies.planning.values import Values
 
+NO_VARIANCE = 1e-24  # a share of the variance that is as good as none
+
 
 @dataclass(frozen=True, eq=False)
 class LatentPredictors:
     """Latent means cannot be resampled, so their variables are drawn: normal at both levels, given the others."""
 
-    regression: Floats  # (context variables, other columns)
-    shared: Floats  # its part on the cluster-level columns, which belongs to the latent means
+    regression: Floats  # (context variables, other columns) within clusters
+    on_means: Floats  # the same between clusters, on the other columns' means
+    centres: Floats  # (other columns, 1) their overall means
+    ratios: Floats  # (other columns, 1) of their variance within clusters to that between; 0 for a cluster's own
     between: Floats
     within: Floats
 
     @classmethod
     def of(cls, own: Floats, others: Floats, at_cluster: Bools, offsets: Ints) -> "LatentPredictors":
-        """By least squares, and the ANOVA covariances of its residuals."""
-        regression = np.linalg.lstsq(others.T, own.T)[0].T
-        shared = regression * at_cluster
-        parts = cross_products(own - regression @ others, offsets)
+        """By least squares at each level, and the ANOVA covariances of the residuals."""
+        unit = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        centres = others.mean(axis=1, keepdims=True)
+        spread = cross_products(others, offsets)
+        of_means = np.maximum(np.diag(spread.between), NO_VARIANCE * np.diag(spread.within))
+        ratios = np.divide(np.diag(spread.within), of_means, out=np.zeros(len(others)), where=~at_cluster)[:, None]
+        deviations = (others - _means(others, unit)) * ~at_cluster[:, None]
+        regression = np.linalg.lstsq(deviations.T, own.T)[0].T
+        means = _shrunken_means(others, unit, centres, ratios)
+        left = own - regression @ (others - means)
+        on_means = np.linalg.lstsq(means.T, left.T)[0].T
+        parts = cross_products(left - on_means @ means, offsets)
         spectrum, vectors = np.linalg.eigh(parts.between)
-        return cls(regression, shared, (vectors * np.maximum(spectrum, 0)) @ vectors.T, parts.within)
+        return cls(regression, on_means, centres, ratios, (vectors * np.maximum(spectrum, 0)) @ vectors.T, parts.within)
 
     def draw(self, others: Floats, unit: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The variables and their latent means, by row."""
         zero = np.zeros(len(self.within))
-        shared = self.shared
-        means = shared @ others + rng.multivariate_normal(zero, self.between, unit[-1] + 1).T[:, unit]
-        deviations = (self.regression - shared) @ others + rng.multivariate_normal(zero, self.within, len(unit)).T
+        of_others = _shrunken_means(others, unit, self.centres, self.ratios)
+        means = self.on_means @ of_others + rng.multivariate_normal(zero, self.between, unit[-1] + 1).T[:, unit]
+        deviations = self.regression @ (others - of_others) + rng.multivariate_normal(zero, self.within, len(unit)).T
         return means + deviations, means
+
+
+def _means(values: Floats, unit: Ints) -> Floats:
+    return np.array([np.bincount(unit, row) / np.bincount(unit) for row in values])[:, unit]
+
+
+def _shrunken_means(values: Floats, unit: Ints, centres: Floats, ratios: Floats) -> Floats:
+    """What the observed cluster means suggest for the latent ones, by row."""
+    sizes = np.bincount(unit)[unit]
+    return centres + (_means(values, unit) - centres) * sizes / (sizes + ratios)
 
 
 @dataclass(frozen=True, eq=False)
