@@ -174,6 +174,7 @@ def test_latent_effects_have_the_degrees_of_freedom_of_their_level():
     assert [df["between", "x"], df["between", "z"], df["contextual", "x"]] == [40 - 3] * 3
     assert df["within", "x"] == len(DATA) - 40 - 2
     assert fit.wald("z")["df_error"].item() == 37
+    assert fit.wald("x", "z", block="between")["df_error"].item() == pytest.approx(37)
 
 
 def test_a_given_predictor_counts_towards_the_variance_of_its_level():

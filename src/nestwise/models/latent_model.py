@@ -199,6 +199,10 @@ class LatentModel(Model):
         df = [between if label.term in tied else by_block.get(label.block, np.inf) for label in labels]
         return np.maximum(df, 1.0)
 
+    def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        """The fewest of any coefficient in each sum."""
+        return np.where(weights != 0, self.model_df(optimum, weights.shape[1]), np.inf).min(axis=1)
+
     @property
     def df_method(self) -> str:
         return "each level's"
