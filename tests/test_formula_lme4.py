@@ -8,6 +8,7 @@ from linear_data import assert_same_fit
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.report.naming import parameter_names
 
 FIXED = {  # the log-likelihood and the number of parameters, beside (1 | school)
     "a:b": (-679.2125, 8),
@@ -262,3 +263,16 @@ def test_terms_are_found_whatever_their_categories_are_called(labels):
 def test_a_term_stands_for_its_own_columns(right, term, df):
     data = DATA.assign(**{"x[1]": DATA["z"], "x[2]": DATA["w"]})
     assert ml(right, data).wald(term)["df"].item() == df
+
+
+def test_tables_name_categories_whatever_they_are_called():
+    data = DATA.assign(b=DATA["b"].map({"u": "a) no", "v": "b) yes, at 9:30"}))
+    data.attrs["variable_labels"] = {"b": "Answer", "x": "Prior"}
+    fit = nw.lmm("y ~ b * x + (b | school)", data)
+    assert parameter_names(fit.tidy(), fit.wording)[3:7] == [
+        "Answer: b) yes, at 9:30 × Prior",
+        "Variance: Intercept (school)",
+        "Variance: Answer: b) yes, at 9:30 (school)",
+        "Covariance: Intercept, Answer: b) yes, at 9:30 (school)",
+    ]
+    assert fit.wording("b[T.b) yes, at 9:30]:x") == "Answer × Prior"

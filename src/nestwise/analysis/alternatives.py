@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pandas as pd
 
 from nestwise.models.result import Result
-from nestwise.report.estimates import Wording, beside
+from nestwise.report.estimates import beside
 from nestwise.report.summary import Printable
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Alternatives(Printable):
         """Each estimate with its interval, in each fit."""
         from nestwise.report.plots.choices import sensitivity
 
-        return sensitivity(self.estimates, self._choice, Wording.of(next(iter(self.fits.values())).sample.frame))
+        return sensitivity(self.estimates, self._choice, next(iter(self.fits.values())).wording)
 
     def _side_by_side(self) -> pd.DataFrame:
         return beside({name: fit.tidy() for name, fit in self.fits.items()})

@@ -156,7 +156,7 @@ def _rows(fit: Result, level: float) -> pd.DataFrame:
         tidy = pd.concat([tidy[~items], informative_rows(tidy[items])])
     blocks = tidy["block"].replace("residual", "variance")
     return tidy.astype({"latent_class": object, "cluster_class": object}).assign(
-        name=parameter_names(tidy, Wording.of(fit.sample.frame), nouns=False),
+        name=parameter_names(tidy, fit.wording, nouns=False),
         section=[TITLES[block].removesuffix(" (SE)") for block in blocks],
         place=[list(TITLES).index(block) for block in blocks],
         last=tidy["block"] == "residual",

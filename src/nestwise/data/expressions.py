@@ -97,6 +97,14 @@ class Expression:
         return re.sub(rf"^C\(\s*({NAME})\s*,.*\)$", r"C(\1)", self.text)
 
     @property
+    def subject(self) -> str:
+        """The column that ``C()`` makes categories of. Any other expression is its own subject."""
+        match self.tree:
+            case ast.Call(ast.Name("C"), [ast.Name(), *_]):
+                return self.variables[0]
+        return self.text
+
+    @property
     def is_sum(self) -> bool:
         """Whether columns are joined by + outside any function."""
         return _adds_columns(self.tree)

@@ -24,6 +24,11 @@ class Piece(NamedTuple):
     name: str
     category: Any = None
 
+    @property
+    def subject(self) -> str:
+        """What the column is about, apart from its category: ``sector`` for ``C(sector)[T.2]``."""
+        return self.name if self.category is None else self.factor.subject
+
 
 class Coded(NamedTuple):
     """One column of a factor."""

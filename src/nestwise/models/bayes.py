@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Column
 from nestwise.data.sample import Sample
 from nestwise.engine.compiled import computing
 from nestwise.errors import InputError, count
@@ -80,6 +81,10 @@ class BayesFit(Result, Generic[M]):
     @property
     def sample(self) -> Sample:
         return self.model.sample
+
+    @property
+    def _design_columns(self) -> dict[str, Column]:
+        return self.model.design_columns
 
     @property
     def title(self) -> str:

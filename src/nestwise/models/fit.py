@@ -12,6 +12,7 @@ import pandas as pd
 from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.data.completions import completions
+from nestwise.data.design import Column
 from nestwise.data.sample import Sample
 from nestwise.engine.compiled import computing
 from nestwise.engine.optimum import MOST_PARAMETERS, CollapseError
@@ -59,6 +60,10 @@ class Fit(Result, Generic[M]):
     @property
     def sample(self) -> Sample:
         return self.model.sample
+
+    @property
+    def _design_columns(self) -> dict[str, Column]:
+        return self.model.design_columns
 
     @property
     def title(self) -> str:

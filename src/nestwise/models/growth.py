@@ -9,6 +9,7 @@ import pandas as pd
 from nestwise.arrays import Bools, Floats
 from nestwise.data.formula import Formula, Group, Term, parse, parse_terms, term_name
 from nestwise.data.frame import plain
+from nestwise.data.outcome import require_normal_curves
 from nestwise.data.sample import Sample
 from nestwise.data.survey import Survey
 from nestwise.data.weights import Weighting
@@ -22,7 +23,7 @@ from nestwise.engine.waves import Waves
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Errors
 from nestwise.models.classes import Classes, ClassOptions
-from nestwise.models.linear import Linear, RandomPart, needed
+from nestwise.models.linear import Linear, RandomPart, needed, outcome_of
 from nestwise.models.mixture_fit import MixtureFit
 from nestwise.models.reach import ClusterEffects
 from nestwise.models.result import Call
@@ -125,6 +126,7 @@ def growth(
         weighting = Weighting.of(sample)
         linear = Linear.prepare(parsed, sample, varying)
         linear.require_variation()
+        shape_notes = _require_normal(linear) if classes > 1 or shifting else []
         linear, person_root, cluster_root, within = _one_class(linear, weighting)
         wave, wave_names = _residual_groups(sample, residual_by)
         basis, embedding = _common_basis(linear)
@@ -148,7 +150,18 @@ def growth(
         )
         engine = Mixture(curves, structure.membership, people, prior=bool(prior))
         return GrowthModel(
-            weighting, engine, structure, starts, seed, linear, effects, varies, shifted, wave, wave_names
+            weighting,
+            engine,
+            structure,
+            starts,
+            seed,
+            linear,
+            effects,
+            varies,
+            shifted,
+            wave,
+            wave_names,
+            shape_notes=shape_notes,
         )
 
     return MixtureFit.of(Call.of(growth, arguments), data, prepare)
@@ -177,6 +190,13 @@ def _subset(formula: Formula, text: str, option: str) -> tuple[Term, ...]:
         if frozenset(term) not in known:
             raise unknown(f"term in the formula for {option} to name", term_name(term), map(term_name, formula.fixed))
     return tuple(known[frozenset(term)] for term in terms)
+
+
+def _require_normal(linear: Linear) -> list[str]:
+    sample = linear.sample
+    outcome = outcome_of(linear.formula, sample.frame)
+    person = np.repeat(np.arange(sample.n_persons), sample.levels[0].sizes)
+    return require_normal_curves(outcome.text, outcome.numbers(sample.columns), linear.origin @ linear.x, person)
 
 
 class OneClass(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from nestwise.data.items import Coding
+from nestwise.data.outcome import require_normal_item
 from nestwise.data.sample import Sample
 from nestwise.data.survey import Survey
 from nestwise.data.weights import Weighting
@@ -104,10 +105,12 @@ def lca(
         sample = select(frame, options)
         weighting = Weighting.of(sample)
         coding, answers = Coding.learn(items, continuous or [], sample.columns)
+        normal = coding.continuous if classes > 1 else []
+        shape_notes = [note for name in normal for note in require_normal_item(name, sample.columns.numbers(name))]
         structure, people = Classes.prepare(options, weighting, Answers(*answers, coding.sizes))
         measurement = Items.of(classes, people, class_variance == "free")
         engine = Mixture(measurement, structure.membership, people, prior=bool(prior))
-        return ProfileModel(weighting, engine, structure, starts, seed, coding)
+        return ProfileModel(weighting, engine, structure, starts, seed, coding, shape_notes=shape_notes)
 
     def prepare(frame: pd.DataFrame) -> ProfileModel:
         predicted = (classes > 1 and options.terms[0][1:]) or (cluster_classes > 1 and options.terms[1][1:])

@@ -1,5 +1,6 @@
 """What growth mixtures and latent class models share, as a prepared problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -30,6 +31,7 @@ class MixtureModel(IntegratedModel):
     classes: Classes
     starts: Any  # a number, the user's own, or None
     seed: int | None
+    shape_notes: Sequence[str] = field(default=(), kw_only=True)  # on outcomes that may not be normal in a class
     posterior: Posterior | None = field(default=None, kw_only=True)  # known once it is fitted
 
     def add_measurement(self, found: Parameters, blocks: Blocks) -> None:

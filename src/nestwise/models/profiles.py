@@ -123,7 +123,7 @@ class ProfileModel(MixtureModel):
         return self.sample.frame.assign(**drawn)
 
     def notes(self, optimum: Optimum) -> list[str]:
-        notes = super().notes(optimum)
+        notes = [*self.shape_notes, *super().notes(optimum)]
         membership = self.classes.membership
         sizes = self.coding.sizes
         plain = not (self.coding.continuous or membership.predictors or self.classes.two_level)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nestwise.arrays import Floats
+from nestwise.data.design import Column
 from nestwise.data.frame import column_names
 from nestwise.data.sample import Sample
 from nestwise.data.wide import lengthen
@@ -16,7 +17,7 @@ from nestwise.engine.compiled import computing
 from nestwise.inference.effects import Predicted
 from nestwise.inference.parameters import Parameters
 from nestwise.options import check_options, parameters_of, require_known
-from nestwise.report.estimates import Wording, sections
+from nestwise.report.estimates import Part, Wording, sections
 from nestwise.report.summary import Printable, Section, Summary, number
 
 if TYPE_CHECKING:
@@ -91,6 +92,19 @@ class Result(Printable):
     def n_obs(self) -> int:
         """The number of rows used."""
         return len(self.sample.rows)
+
+    @property
+    def wording(self) -> Wording:
+        """The data's labels, with the variables and categories behind each term."""
+        parts = {
+            name: [Part(piece.name, piece.subject, piece.category) for piece in column.pieces]
+            for name, column in self._design_columns.items()
+        }
+        return Wording.of(self.sample.frame, parts)
+
+    @property
+    def _design_columns(self) -> Mapping[str, Column]:
+        raise NotImplementedError
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row per parameter, with an interval at the given level."""
@@ -168,7 +182,7 @@ class Result(Printable):
         return {}
 
     def _sections(self) -> tuple[Section, ...]:
-        return sections(self.tidy(), Wording.of(self.sample.frame), self._remarks(), self._ratios())
+        return sections(self.tidy(), self.wording, self._remarks(), self._ratios())
 
     def _outcome_labels(self) -> list[tuple[str, str]]:
         """The labels of the other variables are in the tables."""

@@ -247,4 +247,4 @@ class GrowthModel(MixtureModel):
         blocks = self.mixture.layout.split(optimum.theta[None])
         effects = self.cluster_effects
         own = effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)
-        return super().notes(optimum) + own
+        return [*self.shape_notes, *super().notes(optimum), *own]

@@ -1,8 +1,8 @@
 """A tidy table of estimates, laid out for reading."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,28 +30,51 @@ TITLES = {
 }
 
 
+class Part(NamedTuple):
+    """One factor's part in a column that a formula made."""
+
+    name: str
+    subject: str
+    category: Any
+
+
 @dataclass(frozen=True)
 class Wording:
-    """The labels that came with the data."""
+    """The labels that came with the data, and the variables behind a model's terms."""
 
     variables: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # what a formula made each of its names from
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Wording":
-        return cls(frame.attrs.get("variable_labels", {}), frame.attrs.get("value_labels", {}))
+    def of(cls, frame: pd.DataFrame, columns: Mapping[str, Sequence[Part]] | None = None) -> "Wording":
+        return cls(frame.attrs.get("variable_labels", {}), frame.attrs.get("value_labels", {}), columns or {})
 
     def __call__(self, term: str) -> str:
-        """The label of ``x``, ``x=1``, ``x[T.2]`` or ``C(x)[T.2]``; empty if there is none."""
-        name, _, code = term.replace("[T.", "=").replace("[", "=").removesuffix("]").partition("=")
-        name = name.removeprefix("C(").removesuffix(")")
-        values = {
-            f"{key:g}" if isinstance(key, float) else str(key): text for key, text in self.values.get(name, {}).items()
-        }
-        return ": ".join(filter(None, (self.variables.get(name), values.get(code))))
+        """The label of a variable, a formula's column, or an item's answer ``x=1``; empty if there is none."""
+        if term in self.columns:
+            parts = self.columns[term]
+            labels = [self._label(part.subject, part.category) for part in parts]
+            return " × ".join(own or part.name for own, part in zip(labels, parts, strict=True)) * any(labels)
+        name, _, code = term.partition("=")
+        return self.variables.get(term) or self._label(name, code)
+
+    def category(self, variable: str, code: Any) -> str:
+        """The label of one value; empty if there is none."""
+        return next(
+            (text for key, text in self.values.get(variable, {}).items() if _as_written(key) == _as_written(code)), ""
+        )
+
+    def _label(self, variable: str, code: Any) -> str:
+        return ": ".join(filter(None, (self.variables.get(variable), self.category(variable, code))))
 
     def name(self, term: str) -> str:
         return self(term) or term
+
+
+def _as_written(code: Any) -> str:
+    """Statistical files keep the code 1 as 1.0."""
+    return str(code).removesuffix(".0") if isinstance(code, float) else str(code)
 
 
 def sections(

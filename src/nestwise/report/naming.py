@@ -1,6 +1,6 @@
 """Terms and parameters as a paper would name them, in the labels that came with the data."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -23,7 +23,6 @@ NOUNS = {
     "membership": "Logit",
     "cluster_membership": "Logit",
 }
-_CATEGORY = re.compile(r"(?:C\(([^,)]+).*?\)\[(?:T\.)?|([^\[]+)\[T\.)(.*)\]", re.DOTALL)
 
 
 def class_name(label: Any, noun: str = "Class") -> str:
@@ -42,26 +41,28 @@ def variable_name(name: str, wording: Wording) -> str:
 
 
 def category_name(variable: str, code: Any, wording: Wording) -> str:
-    return Wording(values=wording.values)(f"{variable}={code}") or str(code)
+    return wording.category(variable, code) or str(code)
 
 
 def term_name(term: str, wording: Wording) -> str:
     """``C(sector)[T.2]:ses`` as ``Sector: Catholic × SES``."""
+    if term not in wording.columns:
+        return variable_name(term, wording)
     names = []
-    for factor in _split(term, ":"):
-        if found := _CATEGORY.fullmatch(factor):
-            variable = found[1] or found[2]
-            names.append(f"{variable_name(variable, wording)}: {category_name(variable, found[3], wording)}")
-        else:
-            names.append(variable_name(factor, wording))
-    return " × ".join(names)
+    for part in wording.columns[term]:
+        name = variable_name(part.subject, wording)
+        names.append(
+            name if part.category is None else f"{name}: {category_name(part.subject, part.category, wording)}"
+        )
+    return " × ".join(names) or term
 
 
 def parameter_names(tidy: pd.DataFrame, wording: Wording, *, nouns: bool = True) -> list[str]:
     """A name for each tidy row. Without ``nouns``, a heading is expected to say what the block is."""
     names = []
+    effects = _effects(tidy, wording)
     for block, group, latent_class, cluster_class, term in tidy[KEYS].itertuples(index=False):
-        name = _subject(block, term if isinstance(term, str) else "", wording)
+        name = _subject(block, term if isinstance(term, str) else "", wording, effects)
         if nouns and block in NOUNS:
             name = ": ".join(filter(None, (NOUNS[block], name)))
         where = ", ".join(
@@ -71,25 +72,31 @@ def parameter_names(tidy: pd.DataFrame, wording: Wording, *, nouns: bool = True)
     return names
 
 
-def _subject(block: Any, term: str, wording: Wording) -> str:
+def _subject(block: Any, term: str, wording: Wording, effects: Mapping[str, str]) -> str:
     if block == "residual":
         return "Residual variance" + f" at {term}" * bool(term)
     if block == "variance":
-        terms = [term_name(part, wording) for part in _split(term, ",")]
-        return f"{'Covariance' if len(terms) > 1 else 'Variance'}: {', '.join(terms)}"
+        pair = _covaried(term, effects)
+        return f"Covariance: {', '.join(pair)}" if pair else f"Variance: {term_name(term, wording)}"
     if block == "item":
         item, _, code = term.partition("=")
         return f"{variable_name(item, wording)} = {category_name(item, code, wording)}"
     return term_name(term, wording)
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """Split outside brackets."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == separator and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return parts
+def _covaried(term: str, effects: Mapping[str, str]) -> list[str]:
+    """The two effects whose names make that of a covariance; none for a variance. A name may hold commas."""
+    for first in effects:
+        if term.startswith(f"{first},") and (second := term[len(first) + 1 :]) in effects:
+            return [effects[first], effects[second]]
+    return []
+
+
+def _effects(tidy: pd.DataFrame, wording: Wording) -> dict[str, str]:
+    """How to show each name that a covariance can have for an effect. A class's own is named as in ``time[2]``."""
+    effects = {name: term_name(name, wording) for name in wording.columns}
+    for term, latent_class in tidy.loc[tidy["block"] == "variance", ["term", "latent_class"]].itertuples(index=False):
+        effects[term] = term_name(term, wording)
+        if pd.notna(latent_class):
+            effects[f"{term}[{latent_class}]"] = f"{effects[term]}[{latent_class}]"
+    return effects

@@ -3,7 +3,6 @@
 from typing import Any
 
 from nestwise.options import checked, require_known
-from nestwise.report.estimates import Wording
 from nestwise.report.naming import parameter_names
 from nestwise.report.plots import chains
 from nestwise.report.plots.canvas import Plot, shown_of
@@ -33,7 +32,7 @@ def _draws(fit: Any, parameters: list[str] | None) -> tuple[chains.Draws, dict[s
     worst = checks["ess_bulk"].sort_values().index[:MOST_PARAMETERS]
     names = parameters or [name for name in draws if name in worst]
     omitted = "" if parameters else shown_of(len(names), draws.shape[1], "parameters")
-    titles = dict(zip(draws, parameter_names(fit.tidy(), Wording.of(fit.sample.frame)), strict=True))
+    titles = dict(zip(draws, parameter_names(fit.tidy(), fit.wording), strict=True))
     if len(set(titles.values())) < len(titles):  # two variables have the same label
         titles = {name: name for name in draws}
     if omitted:

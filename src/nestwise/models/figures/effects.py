@@ -35,7 +35,7 @@ def coefficient_rows(tidy: pd.DataFrame, intercept: bool) -> pd.DataFrame:
 def coefficients(fit: Any, *, terms: list[str] | None = None, ratios: bool = True, level: float = 0.95) -> Plot:
     """Coefficients, by default all but the intercept. Logits and log rates are shown as ``ratios``."""
     tidy = fit.tidy(level)
-    wording = Wording.of(fit.sample.frame)
+    wording = fit.wording
     rows, others = coefficient_rows(tidy, intercept=True), coefficient_rows(tidy, intercept=False)
     require_known("coefficient", terms or (), list(rows["term"]))
     if terms:
@@ -86,7 +86,7 @@ def value_added(
 ) -> Plot:
     """A caterpillar of one random term: by default a growth model's slope, and otherwise the intercept."""
     group, terms = _grouping(fit, group)
-    wording = Wording.of(fit.sample.frame)
+    wording = fit.wording
     has_slope = fit.sample.repeated and terms[0] == "Intercept" and len(terms) > 1
     term = term or terms[1 if has_slope else 0]
     with computing():
@@ -102,7 +102,7 @@ def value_added(
 @checked
 def random_effects(fit: Result, *, group: str | None = None) -> Plot:
     """Whether the predicted effects look normal, at every level or at one."""
-    wording = Wording.of(fit.sample.frame)
+    wording = fit.wording
     levels = {}
     for name, terms in [_grouping(fit, group)] if group else random_terms(fit).items():
         labels = [name[:1].upper() + name[1:] for name in (_effect_name(term, wording) for term in terms)]

@@ -1,0 +1,132 @@
+"""Whether an outcome can be normal within classes.
+
+A mixture of normal distributions fits any shape, so it answers an outcome of another kind with classes that are
+not there: one for each of two values, one for a floor, or several for a long tail.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nestwise.arrays import Floats, Ints
+from nestwise.errors import InputError
+
+# In simulated growth curves of one class, cut off at a floor, BIC chose two classes in none of six samples with 2% of
+# the values there, in one with 5%, and in all with 10%.
+NOTED_HEAP = 0.04
+REFUSED_HEAP = 0.08
+PILE = 1.5  # a heap has so many times the rows of the next value; a coarse scale has many rows at every value
+CROWDED_END = 0.2  # an end with this share is a heap, whatever the next value has
+FEWEST_TIED = 10  # fewer rows at an end are chance
+MOST_RATINGS = 11  # an item with no more values is a rating, such as 0 to 10, and ratings make ordinary profiles
+THIN_TAIL = 0.01  # the highest of a few counts has a smaller share, and the highest rating seldom has
+
+COUNT_SKEWNESS = 0.5  # that of Poisson counts with a mean of 4
+NEAR_ZERO = 3  # a mean within so many SDs of zero is near enough for that bound to shape the distribution
+SPREAD_RATIO = 1.5  # of the variance about their own curves, in the higher and the lower half of the persons
+
+LIKE_COUNTS = "is skewed like a count"
+ITEMS_INSTEAD = "give each wave as a categorical item of lca, with its values grouped"
+
+
+class Heap(NamedTuple):
+    """The rows at one end of a scale."""
+
+    end: str
+    value: float
+    share: float
+    piled: bool
+
+    @property
+    def severe(self) -> bool:
+        return self.share >= (REFUSED_HEAP if self.piled else CROWDED_END)
+
+    def __str__(self) -> str:
+        return f"is heaped at its {self.end}: {self.share:.0%} of its values are {self.value:g}"
+
+
+def require_normal_curves(name: str, y: Floats, trend: Floats, person: Ints) -> list[str]:
+    """Refuse an outcome that cannot be split into classes of normal curves. Returns notes on a doubtful one.
+
+    ``trend`` is each row's prediction from the fixed effects.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) == 2:
+        raise InputError(
+            f"The outcome {name!r} is binary, so classes of normal curves would only sort its two values. Give each "
+            "wave as a categorical item of lca, or fit one curve with glmm and family='binomial'."
+        )
+    like_counts = _skewed_whole_numbers(y)
+    heaps = list(_heaps(values, counts))
+    for heap in heaps:
+        if heap.severe:
+            counted = "If it is a count, fit glmm with family='poisson'. Otherwise keep" if like_counts else "Keep"
+            raise InputError(
+                f"The outcome {name!r} {heap}. Classes of normal curves would be found for that heap alone. "
+                f"{counted} to one class, or {ITEMS_INSTEAD}."
+            )
+    if like_counts and _spread_grows(y, trend, person):
+        raise InputError(
+            f"The outcome {name!r} holds counts: whole numbers with a long upper tail, which vary more where they are "
+            f"higher. Classes of normal curves would only describe that shape. Fit glmm with family='poisson', or "
+            f"{ITEMS_INSTEAD}. If zeros are rare, the square root may be near enough to normal."
+        )
+    shapes = [*heaps, *[LIKE_COUNTS] * like_counts]
+    return [_doubt(name, shape) for shape in shapes]
+
+
+def require_normal_item(name: str, answers: Floats) -> list[str]:
+    """The same for a continuous item of a latent profile analysis, with NaN where it is missing."""
+    answers = answers[~np.isnan(answers)]
+    values, counts = np.unique(answers, return_counts=True)
+    if len(values) == 2:
+        raise InputError(
+            f"The item {name!r} is binary, so normal classes would only sort its two values. Leave it out of "
+            "continuous, to make it categorical."
+        )
+    if len(values) <= MOST_RATINGS:
+        open_ended = values[0] == 0 and counts[-1] < THIN_TAIL * len(answers) and _skewed_whole_numbers(answers)
+        return [_doubt(name, LIKE_COUNTS)] * bool(open_ended)
+    heaps = [heap for heap in _heaps(values, counts) if heap.piled or heap.severe]
+    for heap in heaps:
+        if heap.share >= CROWDED_END:
+            raise InputError(
+                f"The item {name!r} {heap}. Normal classes would be found for that heap alone. Group its values, and "
+                "leave it out of continuous."
+            )
+    shapes = [*heaps, *[LIKE_COUNTS] * _skewed_whole_numbers(answers)]
+    return [_doubt(name, shape) for shape in shapes]
+
+
+def _doubt(name: str, shape: object) -> str:
+    return f"{name} {shape}. Some classes may describe that shape, and not a kind of person."
+
+
+def _heaps(values: Floats, counts: Ints) -> Iterator[Heap]:
+    for end, last, inner in (("floor", 0, 1), ("ceiling", -1, -2)):
+        share = counts[last] / counts.sum()
+        piled = counts[last] >= PILE * counts[inner]
+        if counts[last] >= FEWEST_TIED and share >= (NOTED_HEAP if piled else REFUSED_HEAP):
+            yield Heap(end, values[last], share, piled)
+
+
+def _skewed_whole_numbers(y: Floats) -> bool:
+    mean, sd = y.mean(), y.std()
+    if y.min() < 0 or mean > NEAR_ZERO * sd or (y % 1).any():
+        return False
+    return bool(((y - mean) ** 3).mean() > COUNT_SKEWNESS * sd**3)
+
+
+def _spread_grows(y: Floats, trend: Floats, person: Ints) -> bool:
+    """Whether persons with higher values scatter more about their own line, as counts do and test scores do not."""
+    sizes = np.bincount(person)
+    means = np.bincount(person, y) / sizes
+    own = y - means[person]
+    time = trend - (np.bincount(person, trend) / sizes)[person]
+    moves = np.bincount(person, time**2)
+    sloped = (sizes > 2) & (moves > 1e-12 * y.var())
+    squares = np.bincount(person, own**2) - sloped * np.bincount(person, own * time) ** 2 / np.where(sloped, moves, 1)
+    df = sizes - 1 - sloped
+    higher = means > np.median(means)
+    return bool(squares[higher].sum() * df[~higher].sum() > SPREAD_RATIO * squares[~higher].sum() * df[higher].sum())
