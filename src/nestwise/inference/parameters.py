@@ -27,6 +27,7 @@ class Label(NamedTuple):
     units: float = 0.0  # for a variance: how many units it is estimated from
     logit: bool = False  # whether it runs to infinity under separation
     singular: bool = False  # whether it belongs to effects that are perfectly correlated
+    pair: tuple[tuple[str, Any], ...] = ()  # for a covariance: the term and the class, if any, of its two effects
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -67,14 +68,22 @@ class Parameters:
         ``classes`` gives the class of each effect that has one. A covariance names it as in ``time[2]``.
         """
         names, matrix, tied = [], root @ root.mT, _tied(root[0])
-        for a, (term, own) in enumerate(zip_longest(terms, classes)):
+        effects = list(zip_longest(terms, classes))
+        for a, (term, own) in enumerate(effects):
             where = label if own is None else label | {"latent_class": own}
             self.add(
                 "variance", matrix[:, a, a], term=term, range=Range.VARIANCE, units=units, singular=tied[a], **where
             )
             names.append(term if own is None else f"{term}[{own}]")
         for a, b in zip(*np.nonzero(np.tril(free, -1).T), strict=True):
-            self.add("variance", matrix[:, a, b], term=f"{names[a]},{names[b]}", singular=tied[a] or tied[b], **label)
+            self.add(
+                "variance",
+                matrix[:, a, b],
+                term=f"{names[a]},{names[b]}",
+                singular=tied[a] or tied[b],
+                pair=(effects[a], effects[b]),
+                **label,
+            )
 
     @property
     def values(self) -> Floats:

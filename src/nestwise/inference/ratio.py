@@ -18,7 +18,11 @@ from nestwise.vocabulary import ON_OUTCOME
 def _key(label: Label, model: Model) -> tuple[Any, ...]:
     """A parameter's identity, however its grouping and its interaction are written."""
     units = {level.name: tuple(np.sort(level.sizes)) for level in model.sample.levels} if label.group else {}
-    parts = frozenset(frozenset(part.split(":")) for part in (label.term or "").split(","))
+    columns = model.design_columns
+    parts = frozenset(
+        (frozenset(piece.name for piece in columns[term].pieces) if term in columns else term, latent_class)
+        for term, latent_class in label.pair or [(label.term, None)]
+    )
     return label.block, units.get(label.group or ""), parts
 
 

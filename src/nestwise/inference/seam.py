@@ -6,6 +6,7 @@ designs, pooling, tests and value added are written against this alone.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -138,7 +139,7 @@ class Model:
         """Of all its formulas."""
         return ()
 
-    @property
+    @cached_property
     def design_columns(self) -> dict[str, Column]:
         """The term, variables and categories behind each name that a formula gave to a parameter."""
         return {column.name: column for design in self.designs for column in design.columns}

@@ -31,7 +31,17 @@ class TwoStepModel(ProfileModel):
             everyone.weights[persons], everyone.cluster_weights[np.unique(everyone.cluster[persons])]
         )
         mixture = replace(first.mixture, membership=classes.membership, people=people)
-        return cls(first.weighting, mixture, classes, first.starts, first.seed, first.coding, first, complete)
+        return cls(
+            first.weighting,
+            mixture,
+            classes,
+            first.starts,
+            first.seed,
+            first.coding,
+            first,
+            complete,
+            shape_notes=first.shape_notes,
+        )
 
     @property
     def sample(self) -> Sample:
