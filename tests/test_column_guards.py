@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyreadstat
 import pytest
+import xlsxwriter
 from numpy.testing import assert_allclose
 
 import nestwise as nw
@@ -47,6 +48,7 @@ SPELLINGS = {
     "padded": (DATA["school"].astype(str), DATA["school"].astype(str).str.zfill(3)),
     "case": (NAMES, NAMES.str.upper()),
     "blanks": (NAMES, NAMES + " "),
+    "full stop": (NAMES + " High", NAMES + " High."),
     "no-break space": (NAMES, NAMES.str.replace(" ", "\u00a0")),
     "zero width": (NAMES, "\ufeff" + NAMES),
     "unicode": (NAMES, NAMES.str.normalize("NFD")),
@@ -168,6 +170,8 @@ def test_nor_do_objects_or_censored_values(values):
         ["1 low", "2 middle", "3 high"],
         ["Grade 1", "Grade 2", "Grade 3"],
         ["2009-10", "2010-11", "2011-12"],
+        ["1. Never married", "2. Married", "3. Separated"],
+        ["Decile 1", "Decile 2", "Junior 1"],
         ["March", "April", "May"],
         ["Kind", "Shy", "Mean"],
         ["Low", "High", "Average"],
@@ -212,6 +216,35 @@ def test_durations_and_far_dates(tmp_path):
     data = nw.read(tmp_path / "a.dta")
     assert_allclose(data["took"].diff().dt.total_seconds()[1:3], 86400)
     assert data["day"][0] == pd.Timestamp("1960-01-02")
+
+
+def test_durations_and_an_odd_date_in_a_sheet(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["took", "day"])
+        sheet.write_column(1, 0, [0.25, 1.25, 2.25], book.add_format({"num_format": "[h]:mm"}))
+        sheet.write_column(1, 1, [45000, 9999999, -99], book.add_format({"num_format": "yyyy-mm-dd"}))
+    assert nw.read(tmp_path / "a.xlsx")["took"].dt.total_seconds().tolist() == [6 * 3600, 30 * 3600, 54 * 3600]
+
+
+@pytest.mark.parametrize("cell", [[1, 2], {"a": 1}, b"\xff", None, "\udcff", 1.5], ids=ascii)
+def test_whatever_an_unused_column_holds_does_not_matter(cell, fit):
+    data = DATA.assign(other=pd.Series([cell] * N, dtype=object), more=pd.Series([cell] * N, dtype=object))
+    assert nw.lmm(MODEL, data).loglik == fit.loglik
+
+
+def test_later_steps_find_their_units():
+    high = (DATA["y"] > 0).to_numpy()[:, None] ^ (np.random.default_rng(1).random((N, 4)) < 0.1)
+    data = DATA.assign(school=NAMES).join(pd.DataFrame(high, columns=[*ANSWERS]))
+    classes = nw.lca([*ANSWERS], data, classes=2, cluster="school", cluster_classes=2)
+    with pytest.raises(nw.InputError, match="'School'"):
+        classes.predict(data.rename(columns={"school": "School"}))
+    with pytest.raises(nw.InputError, match="spelled in two ways"):
+        classes.predict(data.assign(school=NAMES.str.upper()))
+    with pytest.raises(nw.InputError, match="'share' holds amounts"):
+        nw.class_outcomes(classes, "share", data.assign(share=[f"{step}0%" for step in STEPS]))
+    with pytest.raises(nw.InputError, match="'sex' holds both"):
+        nw.class_predictors(classes, "~ sex", data.assign(sex=np.resize(["f", "m", "F"], N)))
 
 
 def summary(label, how, rows=DATA):

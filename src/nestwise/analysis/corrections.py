@@ -75,7 +75,7 @@ class Outcome:
         columns = sample.columns
         found = columns.values(name)
         if isinstance(found, pd.Series):
-            columns.refuse_stray_text(name, found)
+            columns.refuse_stray_text(name, found, ", or make the column a pandas Categorical")
             codes, kinds = columns.categories(name)
             terms = [f"{name}={plain(kind)}" for kind in kinds]
             y = np.eye(len(kinds))[codes]

@@ -101,12 +101,16 @@ def _holds_questions(frame: pd.DataFrame, heads: list[list[Any]], row: int) -> b
 
 def _summary_rows(column: pd.Series, frame: pd.DataFrame, in_use: list[int]) -> Ints:
     """The rows whose label mentions a summary, if their place or their values bear that out."""
-    texts = pa.array(column.array.astype("string[pyarrow]"))
-    mentions = compute.match_substring_regex(compute.utf8_lower(texts), _MENTION)
-    labelled = np.asarray(mentions.fill_null(False))
-    if not labelled.any():
+    try:
+        texts = pa.array(column.array.astype("string[pyarrow]"))
+    except UnicodeError:  # binary data hold no labels
         return np.zeros(0, int)
-    others = texts.filter(~labelled).drop_null().unique()[:_GLANCE].to_pylist()
+    kinds = texts.drop_null().unique()
+    mentions = compute.match_substring_regex(compute.utf8_lower(kinds), _MENTION)
+    if not mentions.true_count:
+        return np.zeros(0, int)
+    labelled = np.asarray(compute.is_in(texts, kinds.filter(mentions)))
+    others = kinds.filter(compute.invert(mentions))[:_GLANCE].to_pylist()
     among_numbers = _mostly_numbers(others)
     is_key = among_numbers and len(others) >= _FEW_ROWS  # ids or measurements, not the answers to an item
     foot = _foot(frame, labelled)

@@ -23,7 +23,10 @@ _CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹₩₽₪₺¢]|usd|eur|gbp|chf|jpy|cny|c
 _TIME_UNIT = r"(?:[ymwdhs]|ms|(?:yr|year|mo|month|wk|week|day|hr|hour|min|minute|sec|second)s?)\.?"
 _UNIT = rf"(?:[%‰]|{_CURRENCY}|{_TIME_UNIT}|°[cf]?|[kmcµμ]?[gml]|k|bn|lbs?|oz|ft|in|pts?|points?|percent)"
 _AMOUNT = rf"[-+−]?(?:{_CURRENCY} ?)?{_NUMBER}(?: ?{_UNIT}(?:/\w+)?){{0,2}}"
-_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
+_MONTH = (
+    r"(?:jan(?:uary?)?|feb(?:ruary?)?|mar(?:ch)?|märz?|apr(?:il)?|ma[yi]|jun[ei]?|jul[yi]?|aug(?:ust)?|"
+    r"sep(?:t|tember)?|o[ck]t(?:ober)?|nov(?:ember)?|de[cz](?:ember)?)\.?"
+)
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _CLOCK = r"\d+(?::\d\d){1,3}(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?"
 _DATES = [

@@ -20,6 +20,8 @@ def meaning(value: Any) -> str:
     """A value as text that is the same whatever its type, case, blanks, Unicode form, padding or time zone."""
     text = str(value)
     text = " ".join((text.lower() if text.isascii() else _folded(text)).split())
+    if text[:1].isalpha():
+        return text.removesuffix(".")
     if number := _whole_number(text):
         return number[1]
     if _iso_date(text):

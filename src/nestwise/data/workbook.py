@@ -11,6 +11,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 
 from nestwise.data.cells import whole_if_exact
 from nestwise.data.layout import data_rows, find_layout, sample
+from nestwise.data.numerals import EXACT_INTEGERS
 from nestwise.data.request import Request, Table
 from nestwise.data.source import reading
 from nestwise.errors import InputError, some, unknown
@@ -79,7 +80,7 @@ def _text(value: object, decimal: str | None) -> str:
     """A cell as text. A stored number is spelled so that it cannot be taken for thousands."""
     if not isinstance(value, float):
         return str(value)
-    if value.is_integer():
+    if value.is_integer() and abs(value) < EXACT_INTEGERS:  # a larger one must not pass for an exact id
         return str(int(value))
     text = repr(value)
     return (text + "0" if text[-4:-3] == "." else text).replace(".", decimal or ".")
