@@ -24,6 +24,8 @@ from nestwise.engine.people import People, Shard
 from nestwise.engine.quadrature import LATTICE, Rule
 
 NUMBERS_AT_ONCE = 2**18
+NEARBY = 0.005  # points this close are those of differences; the longest steps are a thousandth
+FROZEN_AT_ONCE = 8  # points, at least, for each time that the first one lays its lattices
 NOISE = 1e-3  # how far an accurate rule may put values off their gradients
 COARSE_NOISE = 0.02  # and how far the coarsest rule may
 WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made level there
@@ -122,15 +124,38 @@ class Mixture:
 
     def each(self, theta: Floats, read: Callable[[Any], Floats]) -> list[Floats]:
         """For each shard, what ``read`` finds in a pass, with the starts along the first axis."""
-        tasks, abreast = [], self.measurement.abreast
+        frozen = self._freezes(theta)
+        model = self._anchored() if frozen else self
+        lanes = self.measurement.abreast
+        tasks = []
         for index, shard in enumerate(self.shards):
             numbers = shard.size * self.membership.classes * self.people.observations.width
-            step = max(1, NUMBERS_AT_ONCE // (numbers * abreast)) * abreast
-            tasks += [(index, shard, theta[first : first + step]) for first in range(0, len(theta), step)]
+            step = max(FROZEN_AT_ONCE if frozen else 1, NUMBERS_AT_ONCE // (numbers * lanes)) * lanes
+            tasks += [(index, theta[first : first + step]) for first in range(0, len(theta), step)]
+
+        def run(task: tuple[int, Floats]) -> Floats:
+            index, points = task
+            if frozen:
+                return read(model.over(self.shards[index], np.vstack([theta[:1], points])))[1:]
+            return read(model.over(self.shards[index], points))
+
         found: list[list[Floats]] = [[] for _ in self.shards]
-        for task, part in zip(tasks, in_parallel(lambda t: read(self.over(*t[1:])), tasks), strict=True):
-            found[task[0]].append(part)
+        for (index, _), part in zip(tasks, in_parallel(run, tasks), strict=True):
+            found[index].append(part)
         return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in found]
+
+    def _freezes(self, theta: Floats) -> bool:
+        """Whether these points share the first one's lattices.
+
+        A lattice gains or loses a node at some points, and a difference across such a jump would be no derivative.
+        """
+        if len(theta) < 2 or not self.effects or self.rule is None or self.rule.levels.max() < LATTICE:
+            return False
+        return bool(np.abs(theta - theta[0]).max() < NEARBY)
+
+    def _anchored(self) -> "Mixture":
+        assert self.rule is not None
+        return replace(self, rule=replace(self.rule, anchors=self.membership.cluster_classes))
 
     def evaluate(self, theta: Floats) -> Evaluation:
         total = reduce(np.add, self.each(theta, Pass.derivatives))

@@ -18,6 +18,7 @@ from nestwise.engine.vectors import WIDTH, Lanes, lane
 
 SCOUTS = 60  # the most lattice points tried along one line
 MOST_NODES = 400_000
+KEY_BITS = 60  # of an integer, for all coordinates of a lattice point
 
 
 class Sums(NamedTuple):
@@ -77,13 +78,15 @@ def add_nodes(integrand: Integrand, table: Floats, n: int, sums: Sums, heights: 
 
 
 @subkernel
-def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums) -> None:
+def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums) -> Ints:
     """Grow a lattice from the lines that join the first of ``ends`` to the others, where further modes may hide.
 
-    A point is one positive integer, with some bits for each coordinate.
+    A point is one positive integer, with some bits for each coordinate. Returns the points, among zeros.
     """
-    dims, bits = len(spacings), 60 // len(spacings)
-    middle, steps, log_weight = 1 << (bits - 1), np.empty(dims), 0.0
+    dims = len(spacings)
+    bits = KEY_BITS // dims
+    middle = 1 << (bits - 1)
+    steps = np.empty(dims)
     queue, n = np.empty(len(ends) * (SCOUTS + 1), np.int64), 0  # the points to visit, of which some may be old
     for end in ends:
         length = 0.0
@@ -96,25 +99,46 @@ def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums
             for a in range(dims):
                 queue[n] += (middle + int(np.floor(steps[a] * point / points + 0.5))) << (a * bits)
             n += 1
-    for a in range(dims):
-        log_weight += np.log(spacings[a] / np.sqrt(2 * np.pi))
     floor = lane(sums.top, 0) - DEPTH + 2 * spacings[-1]  # the lattice ends one step further out
     seen, total = np.zeros(1024, np.int64), 0
     while total < MOST_NODES:
         seen, n = _keep_new(seen, total, queue[:n])
         if not n:
             break
-        table, heights = np.empty((n + WIDTH, dims + 1)), np.empty((n + WIDTH, dims + 1))
-        for q in range(n + WIDTH):
-            table[q, 0] = log_weight if q < n else -np.inf
-            for a in range(dims):
-                table[q, 1 + a] = spacings[a] * ((queue[min(q, n - 1)] >> (a * bits) & (2 * middle - 1)) - middle)
+        table = lattice_table(queue[:n], spacings)
+        heights = np.empty(table.shape)
         add_nodes(integrand, table, n, sums, heights)
         wave, queue, total, n = queue[:n], np.empty(2 * dims * n, np.int64), total + n, 0
         for q in range(len(wave)):
             for a in range(dims if heights[q, 0] > floor else 0):
                 queue[n], queue[n + 1] = wave[q] + (1 << (a * bits)), wave[q] - (1 << (a * bits))
                 n += 2
+    return seen
+
+
+@subkernel
+def lattice_table(points: Ints, spacings: Floats) -> Floats:
+    """The table of some lattice points. Zeros among them are passed over."""
+    dims = len(spacings)
+    bits = KEY_BITS // dims
+    middle = 1 << (bits - 1)
+    log_weight = 0.0
+    for a in range(dims):
+        log_weight += np.log(spacings[a] / np.sqrt(2 * np.pi))
+    n = 0
+    for point in points:
+        n += point != 0
+    table = np.zeros((n + WIDTH, dims + 1))
+    row = 0
+    for point in points:
+        if point:
+            table[row, 0] = log_weight
+            for a in range(dims):
+                table[row, 1 + a] = spacings[a] * ((point >> (a * bits) & (2 * middle - 1)) - middle)
+            row += 1
+    for spare in range(n, n + WIDTH):
+        table[spare, 0] = -np.inf
+    return table
 
 
 @subkernel

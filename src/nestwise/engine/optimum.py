@@ -10,6 +10,7 @@ from nestwise.arrays import Bools, Floats
 from nestwise.engine.ascent import Ascent, Evaluation, Objective
 
 STEP = 4e-7  # of forward differences; every parameter is scaled to about 1
+LONG_STEP = 1e-4  # of central differences
 FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: relative to the others', and absolute
 MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
 
@@ -132,7 +133,7 @@ def verify(
 
     before = -np.inf
     for attempts_left in range(5, -1, -1):
-        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical, noise)
+        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical)
         sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, FLAT))
         root = spectrum.directions / np.sqrt(sizes)
         gain = ((gradient @ root) ** 2).sum() / 2
@@ -154,11 +155,10 @@ def verify(
 
 
 def _second_order(
-    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats, noise: float
+    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats
 ) -> tuple[float, Floats, Floats, Spectrum]:
     """The value, gradient and information. Weak directions are measured again by longer, central differences,
-    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones. With ``noise`` the
-    cause is a jump between two sets of nodes, which needs longer ones still.
+    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones.
     """
     here, slopes = differences(lambda points: np.column_stack((cheaper or objective)(points)[:2]), theta, free)
     if cheaper:
@@ -170,8 +170,7 @@ def _second_order(
     asymmetry = (np.abs(hessian - hessian.T) / scale / scale[:, None]).max(initial=0)
     least, allowed = (0.02, 0.02) if cheaper else (100 * FLAT, 0.001)
     if (weak := (spectrum.curvatures < least) | (asymmetry > allowed)).any():
-        length = 0.01 if noise and asymmetry > allowed else 1e-4
-        lengths = length / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
+        lengths = LONG_STEP / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
         steps = (spectrum.directions[:, weak] * lengths).T
         below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)
         rotated = np.diag(spectrum.curvatures)

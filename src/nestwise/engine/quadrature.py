@@ -1,7 +1,9 @@
 """Adaptive quadrature over a cluster's standard normal effects v.
 
-Nodes are laid anew at every evaluation. Most clusters get a Gauss–Hermite grid around the posterior's
-mode. One whose posterior is skewed, flat-topped or has several modes gets an even lattice instead, grown
+Nodes are laid anew at every point, except for lattices while derivatives are taken by differences.
+
+Most clusters get a Gauss–Hermite grid around the posterior's mode.
+One whose posterior is skewed, flat-topped or has several modes gets an even lattice instead, grown
 outward from every mode for as long as there is mass. The integrand is a sum of normal densities, one for
 each way to assign the classes, and a lattice finer than their SD integrates them all, wherever they lie.
 """
@@ -16,10 +18,10 @@ import numpy as np
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.compiled import kernel, subkernel
 from nestwise.engine.integrand import CLUSTERS, MIXTURE, NODES, ROWS, gather, scatter
-from nestwise.engine.lanes import numbers
+from nestwise.engine.lanes import lanes, numbers
 from nestwise.engine.modes import peaks
-from nestwise.engine.nodes import MOST_NODES, Sums, add_lattice, add_nodes
-from nestwise.engine.vectors import WIDTH, across, lane
+from nestwise.engine.nodes import MOST_NODES, Sums, add_lattice, add_nodes, lattice_table
+from nestwise.engine.vectors import WIDTH, across, filled, lane
 
 ORDERS = (3, 5, 7, 9, 13)  # nodes per dimension, at the first levels of refinement
 SPACINGS = (1.15, 0.8, 0.55, 0.35, 0.2, 0.1)  # of the lattice in SDs, at the further ones
@@ -30,6 +32,8 @@ SKIP = -1  # the level of a cluster that is left out
 LATTICE = len(ORDERS)
 MOST_DIMENSIONS = 5
 LONG = 256  # a cluster with so many rows deals them out over the lanes
+MODE_TOLERANCE = 0.05  # the squared distance from a mode, in SDs, at which its search ends
+COARSE_MODE_TOLERANCE = 0.5  # under the coarsest rule, which only guides the starts
 UPKEEP = 16  # what gathering a cluster and finding its mode cost, in nodes
 
 
@@ -42,6 +46,7 @@ class Rule:
     irregular: Bools | bool = False  # the clusters that no Gauss–Hermite grid comes close to
     enough: Ints | None = None  # lower levels, at which each cluster is right but their errors would add up
     thorough: bool = False  # whether further modes are looked for even where no lattice needs them
+    anchors: int = 0  # if not 0, so many first members of a batch lay the lattices, and the others use theirs in turn
 
     def part(self, clusters: slice) -> "Rule":
         return replace(self, levels=self.levels[clusters])
@@ -121,7 +126,8 @@ def integrate(
     finest = int(rule.levels.max(initial=0, where=rule.levels < LATTICE))
     tables = *_tables(size, finest, rule.long), _spacings(size, rule.long)
     order = np.lexsort((runs[0, :-1] - runs[0, 1:], rule.levels))[(rule.levels == SKIP).sum() :]
-    _integrate(coefficients, pairs, weights, runs, seeds, order, rule.levels, rule.thorough, how, *tables, *out)
+    settings = rule.levels, rule.thorough, rule.anchors, how
+    _integrate(coefficients, pairs, weights, runs, seeds, order, *settings, *tables, *out)
     return out
 
 
@@ -174,6 +180,7 @@ def _integrate(
     order: Ints,
     levels: Ints,
     thorough: bool,
+    anchors: int,
     how: int,
     tables: Floats,
     bounds: Ints,
@@ -186,20 +193,29 @@ def _integrate(
 ) -> None:
     batch, dims, done = len(coefficients), tables.shape[1] - 1, 0
     members, clusters, ends = np.empty(WIDTH, np.intp), np.empty(WIDTH, np.intp), np.zeros((2 * seeds.shape[1], dims))
+    table = tables
+    laid = [(lanes(np.empty((0, WIDTH))), lanes(np.empty((0, 0, WIDTH))), filled(0.0), tables)] * anchors
     while done < batch * len(order):
         level = levels[order[done // batch]]
         survey = level >= LATTICE or (thorough and seeds.shape[1] > 1)
         count, dealt = _next_block(done, batch, order, levels, runs, 0 if survey else counts[level], members, clusters)
         integrand = gather(coefficients, weights, runs, members, clusters, dealt, pairs, how)
-        mode, frame, top, found = peaks(
-            integrand, seeds, members, survey, 0.05 if level else 0.5, level >= LATTICE, ends
-        )
+        frozen = level >= LATTICE and 0 < anchors <= members[0]
+        if frozen:
+            mode, frame, top, table = laid[members[0] % anchors]
+            found = 0.0
+        else:
+            tolerance = MODE_TOLERANCE if level else COARSE_MODE_TOLERANCE
+            mode, frame, top, found = peaks(integrand, seeds, members, survey, tolerance, level >= LATTICE, ends)
         own, wanted = np.zeros((dims + 1, dims + 1), mode.dtype), len(integrand.rest) if len(slopes) else 0
         sums = Sums(mode, frame, top, own, np.zeros((wanted, len(pairs)), mode.dtype))
-        if level >= LATTICE:
-            add_lattice(integrand, ends, spacings[level - LATTICE], sums)
+        if level >= LATTICE and not frozen:
+            points = add_lattice(integrand, ends, spacings[level - LATTICE], sums)
+            if anchors:
+                laid[members[0]] = mode, frame, top, lattice_table(points, spacings[level - LATTICE])
         else:
-            add_nodes(integrand, tables[bounds[level] :], counts[level], sums, tables[:0])
+            table = table if frozen else tables[bounds[level] : bounds[level + 1]]
+            add_nodes(integrand, table, len(table) - WIDTH, sums, tables[:0])
         for a in range(dims + 1 if dealt == NODES else 0):
             for b in range(a + 1):
                 own[a, b] = across(own[a, b])

@@ -18,6 +18,7 @@ MOST_REFITS = 200
 NOTICEABLE_SHARE = 0.01
 MOST_APART = 2000  # units whose deviations are kept apart; the lighter ones hardly lower the degrees of freedom
 WEIGHTS_AT_ONCE = 2**20
+RANK_TOLERANCE = 1e-6  # relative to each quantity's error; a direction with less spread is a combination of the others
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,21 @@ def effective_df(deviations: Floats, apart: int, design_df: float) -> Floats:
     squares = deviations**2
     relative = squares[:, :apart] / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
     return np.minimum(3 / np.maximum((relative**2).sum(axis=1), 1e-300), design_df)
+
+
+def joint_df(deviations: Floats, apart: int, design_df: float) -> float:
+    """The same for the covariance matrix of q quantities, in whatever basis they are given.
+
+    A Wishart matrix is matched to the units' leverages. Those come from the matrix itself, which hides some of their
+    spread, so each direction after the first costs one degree of freedom.
+    """
+    scaled = deviations / np.maximum(np.linalg.norm(deviations, axis=1, keepdims=True), 1e-300)
+    _, sizes, axes = np.linalg.svd(scaled, full_matrices=False)
+    axes = axes[sizes > RANK_TOLERANCE]
+    q = len(axes)
+    leverages = (axes[:, :apart] ** 2).sum(axis=0)
+    matched = q * (q + 2) / max((leverages**2).sum(), 1e-300)
+    return float(min(max(matched - (q - 1), q), design_df))
 
 
 def _without(chosen: Ints, weighting: Weighting) -> Iterator[Tiers]:

@@ -15,6 +15,7 @@ from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Estimate, Quantities
 from nestwise.inference.parameters import Label
 from nestwise.inference.pooling import pool
+from nestwise.inference.resampling import joint_df
 from nestwise.vocabulary import COEFFICIENTS
 
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
@@ -64,8 +65,16 @@ def wald_test(
     design = bool(np.isfinite(estimates[0].df))
     if not design and chosen.sum() > 1 and np.isfinite(estimates[0].parameters.df[chosen]).all():
         df = _satterthwaite(estimates, found, chosen)
+    if estimates[0].jackknifed and chosen.sum() > 1:
+        joint = np.mean([_jackknife_df(estimate, chosen) for estimate in estimates])
+        df = joint if len(estimates) == 1 else min(df, joint)
     test = joint_test(found.values[chosen], found.root[chosen], df, design)
     return pd.DataFrame([test], pd.Index([", ".join(terms)], name="terms"))
+
+
+def _jackknife_df(estimate: Estimate[Any], chosen: Bools) -> float:
+    assert estimate.replicates is not None
+    return joint_df(estimate.parameters.root[chosen], estimate.replicates.apart, estimate.df)
 
 
 def _satterthwaite(estimates: Sequence[Estimate[Any]], found: Quantities, chosen: Bools) -> float:
