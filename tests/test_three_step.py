@@ -121,10 +121,12 @@ def test_outcomes_do_not_depend_on_their_units_or_their_company():
     np.testing.assert_allclose(together["se"] / 1e3, alone["se"], rtol=1e-5)
 
 
-def test_a_constant_outcome_is_refused():
+def test_a_constant_outcome_and_an_id_are_refused():
     fit, data = fitted("items")
     with pytest.raises(nw.InputError, match="same value"):
         nw.class_outcomes(fit, "one", data.assign(one=1))
+    with pytest.raises(nw.InputError, match="categories"):
+        nw.class_outcomes(fit, "pupil", data.assign(pupil="p" + data.index.astype(str)))
 
 
 def test_a_predictor_that_separates_the_classes_is_left_blank():

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from mixture_data import ITEMS, fitted, simulated_items
+from mixture_data import CASES, ITEMS, fitted, simulated_growth, simulated_items
 from scipy.linalg import hadamard
 from scipy.special import expit
 
@@ -134,11 +134,12 @@ def test_one_data_set_serves_all_imputations_and_one_fit_serves_imputed_outcomes
 
 
 @cache
-def growing(lift):
+def growing(lift, size=25):
     """``near`` goes with a child's predictor, and ``rich`` with what a school adds to the curves."""
     rng = np.random.default_rng(5)
-    school = np.repeat(np.arange(200), 25)
-    kind, effect, x = rng.integers(2, size=200)[school], rng.normal(size=200)[school], rng.normal(size=len(school))
+    schools = 5000 // size
+    school = np.repeat(np.arange(schools), size)
+    kind, effect, x = rng.integers(2, size=schools)[school], rng.normal(size=schools)[school], rng.normal(size=len(school))
     fast = rng.random(len(x)) < expit(1.2 * x + 2 * kind - 1.6)
     children = pd.DataFrame({"school": school, "x": x, "near": x + kind, "rich": effect, "fast": fast})
     children["start"] = 2 * fast + lift * effect + rng.normal(0, 0.7, len(x))
@@ -160,6 +161,25 @@ def test_neither_predictors_nor_clusters_leak_into_the_classes_of_growth(formula
     fit = nw.growth(formula, rows, person="child", cluster="school", classes=2, membership="~ x", starts=4, **options)
     truth = children.groupby("fast")[["near", "rich"]].mean().diff().iloc[1]
     np.testing.assert_allclose(nw.class_outcomes(fit, ["near", "rich"], rows).pairwise["difference"], truth, atol=0.07)
+
+
+def test_the_effect_of_a_small_cluster_is_taken_out_in_full():
+    """The posterior mean is shrunk, and would leave a difference of about 0.25 in ``rich``."""
+    children, rows = growing(lift=1.0, size=4)
+    options = {"classes": 2, "membership": "~ x", "random_membership": "factor", "starts": 3}
+    fit = nw.growth("y ~ t + (1 | child) + (1 | school)", rows, person="child", **options)
+    truth = children.groupby("fast")[["x", "rich"]].mean().diff().iloc[1]
+    np.testing.assert_allclose(nw.class_outcomes(fit, ["x", "rich"], rows).pairwise["difference"], truth, atol=0.08)
+
+
+@pytest.mark.parametrize("name", ["two levels", "separate", "listed apart", "cluster mixture", "cluster classes and effects"])
+def test_every_kind_of_cluster_effect_leaves_the_true_classes_apart(name):
+    """Some children are alone in their school, and so have no peers."""
+    formula, options = CASES[name]
+    data = simulated_growth().assign(school=lambda d: d.school.mask(d.child % 25 == 0, 100 + d.child))
+    data["w"] = data.groupby("school").w.transform("first")
+    fit = nw.growth(formula, data, person="child", classes=2, starts=6, **options)
+    assert abs(nw.class_outcomes(fit, "truth", data).pairwise["difference"].item()) > 0.93
 
 
 def test_cluster_classes_are_assigned_without_their_predictors():

@@ -7,12 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from nestwise.analysis.evidence import cluster_evidence, person_evidence
 from nestwise.arrays import Floats, Ints
 from nestwise.data.weights import Tiers
-from nestwise.engine.measurement import Points
 from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import MOST_PARAMETERS, Optimum, differences
-from nestwise.engine.quadrature import monomials
 from nestwise.errors import InputError
 from nestwise.inference.sandwich import influence
 from nestwise.models.labels import Labels
@@ -47,7 +46,7 @@ class Assignment:
         if len(labels) < 2:
             noun = "cluster class" if clusters else "class"
             raise InputError(f"The fit has only one {noun}, so there is nothing to compare.")
-        evidence = (_cluster_evidence if clusters else _person_evidence)(model, optimum.theta)
+        evidence = (cluster_evidence if clusters else person_evidence)(model, optimum.theta)
         step = cls(model, optimum, clusters, evidence[list(labels.order)].argmax(axis=0))
         errors = step.own.errors
         if not (np.isfinite(errors).all() and np.linalg.cond(errors) < WORST_CONDITION):
@@ -132,34 +131,3 @@ class Assignment:
     def _classification(self, mixture: Mixture, posterior: Posterior) -> Classification:
         counts = self._mass(mixture, posterior) @ self._indicators
         return Classification(counts / counts.sum(axis=1, keepdims=True), self._weights(mixture))
-
-
-def _person_evidence(model: MixtureModel, theta: Floats) -> Floats:
-    """The log of each class's overall share times the density of a person's own measurements: (classes, persons).
-
-    The corrections assume that, given the true class, the assigned one says nothing about other variables. So neither
-    predictors nor the cluster's class shares have a say. What a cluster adds to its persons' curves is taken out, by
-    averaging the log density over the cluster's posterior: left in, it would push them all towards one class.
-    """
-    mixture = model.mixture
-    measurement = mixture.measurement
-    first, second = monomials(measurement.quadratic, measurement.effects - measurement.quadratic).T
-    moments = mixture.effect_moments(theta[None])[0][..., first, second].mT  # (cluster classes, monomials, clusters)
-    parts = []
-    for shard in mixture.shards:
-        terms = measurement.terms(Points(mixture.layout, theta[None]), shard.observations)[0][0]
-        own = moments[:, None, :, shard.clusters][..., shard.cluster]
-        parts.append((terms[..., shard.pattern] * own).sum(axis=(0, 2)))
-    return np.hstack(parts) + np.log(model.sizes)[:, None]
-
-
-def _cluster_evidence(model: MixtureModel, theta: Floats) -> Floats:
-    """Each cluster's posterior if the cluster classes had their overall shares, whatever its predictors."""
-    assert model.posterior is not None
-    mixture = model.mixture
-    shares = np.average(model.posterior.cluster_classes, axis=1, weights=mixture.people.cluster_weights)
-    point = theta[None].copy()
-    logits = mixture.layout.split(point)["cluster_logits"][0]
-    logits[:] = 0.0
-    logits[:, 0] = np.log(shares + 1e-300)
-    return mixture.finer().posterior(point[0]).cluster_classes

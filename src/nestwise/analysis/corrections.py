@@ -29,6 +29,8 @@ from nestwise.inference.seam import Model
 from nestwise.models.classes import Classes, ClassOptions
 from nestwise.models.labels import Labels
 
+MOST_CATEGORIES = 100  # of an outcome; one with more is probably an id
+
 
 class ByClass(NamedTuple):
     """One term of a variable, in every class."""
@@ -77,6 +79,10 @@ class Outcome:
         if isinstance(found, pd.Series):
             columns.refuse_stray_text(name, found, ", or make the column a pandas Categorical")
             codes, kinds = columns.categories(name)
+            if len(kinds) > MOST_CATEGORIES:
+                raise InputError(
+                    f"{name!r} has {len(kinds):,} categories, and the limit is {MOST_CATEGORIES}. Merge some of them."
+                )
             terms = [f"{name}={plain(kind)}" for kind in kinds]
             y = np.eye(len(kinds))[codes]
         else:

@@ -40,7 +40,8 @@ class ProfileModel(MixtureModel):
         name = f"latent {'class' if self.coding.categories else 'profile'} model with {self.classes.counted}"
         if self.classes.two_level:
             name = f"two-level {name}"
-        return f"{name}, by {self.estimator}".capitalize()
+        estimator = f"two-step {self.estimator}" if self.steps else self.estimator
+        return f"{name}, by {estimator}".capitalize()
 
     def loglik(self, optimum: Optimum) -> float:
         answered = np.isfinite(self.answers.values) @ self.mixture.people.overall_weights

@@ -47,10 +47,6 @@ class TwoStepModel(ProfileModel):
     def sample(self) -> Sample:
         return self.complete
 
-    @property
-    def estimator(self) -> str:
-        return f"two-step {super().estimator}"
-
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         earlier = like[0] if like else None
         first, first_optimum = self.first.solve(
