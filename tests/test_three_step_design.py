@@ -83,7 +83,7 @@ def test_replicates_reach_both_levels(options, asked):
     fits = (nw.lca(ITEMS[:4], data, classes=2, cluster="school", survey=survey, **options) for survey in surveys)
     linear, repeated = (both(fit, data, **asked) for fit in fits)
     np.testing.assert_allclose(repeated["se"], linear["se"], rtol=0.01)
-    assert (repeated["df"] == 63).all()
+    assert (repeated["df"] == 60).all()  # one for each zone
 
 
 def imputations():
@@ -139,7 +139,11 @@ def growing(lift, size=25):
     rng = np.random.default_rng(5)
     schools = 5000 // size
     school = np.repeat(np.arange(schools), size)
-    kind, effect, x = rng.integers(2, size=schools)[school], rng.normal(size=schools)[school], rng.normal(size=len(school))
+    kind, effect, x = (
+        rng.integers(2, size=schools)[school],
+        rng.normal(size=schools)[school],
+        rng.normal(size=len(school)),
+    )
     fast = rng.random(len(x)) < expit(1.2 * x + 2 * kind - 1.6)
     children = pd.DataFrame({"school": school, "x": x, "near": x + kind, "rich": effect, "fast": fast})
     children["start"] = 2 * fast + lift * effect + rng.normal(0, 0.7, len(x))
@@ -172,7 +176,9 @@ def test_the_effect_of_a_small_cluster_is_taken_out_in_full():
     np.testing.assert_allclose(nw.class_outcomes(fit, ["x", "rich"], rows).pairwise["difference"], truth, atol=0.08)
 
 
-@pytest.mark.parametrize("name", ["two levels", "separate", "listed apart", "cluster mixture", "cluster classes and effects"])
+@pytest.mark.parametrize(
+    "name", ["two levels", "separate", "listed apart", "cluster mixture", "cluster classes and effects"]
+)
 def test_every_kind_of_cluster_effect_leaves_the_true_classes_apart(name):
     """Some children are alone in their school, and so have no peers."""
     formula, options = CASES[name]
