@@ -55,7 +55,8 @@ def _plain_numbers(column: pd.Series, mark: str | None) -> pd.Series | None:
     """The column as numbers, in the usual case that needs no judgement: no ids, odd spellings or doubtful marks."""
     cells = pa.array(column)
     if not compute.all(compute.ascii_is_decimal(cells)).as_py():
-        cells = compute.if_else(compute.is_in(cells, pa.array(numerals.MISSING, cells.type)), None, cells)
+        missing = compute.is_in(cells, pa.array(numerals.MISSING, cells.type))
+        cells = compute.if_else(missing, None, cells) if compute.any(missing).as_py() else cells
     whole = not compute.any(compute.match_substring_regex(cells[:_GLANCE], "[.,eE]")).as_py()
     if not (whole or mark) or (mark == "," and compute.any(compute.match_substring(cells, ".")).as_py()):
         return None
@@ -67,9 +68,12 @@ def _plain_numbers(column: pd.Series, mark: str | None) -> pd.Series | None:
         return None
     if (np.abs(values, dtype=float) >= numerals.EXACT_INTEGERS).any():
         return None
-    from_zero = cells.filter(compute.starts_with(cells, "0"))
-    padded = compute.any(compute.match_substring_regex(from_zero, "^0[^.,]")).as_py()
-    if padded or (not whole and len(_dotted_ids(cells.drop_null().to_pandas()))):
+    if whole or not (values != values.round())[np.isfinite(values)].any():
+        from_zero = cells.filter(compute.starts_with(cells, "0"))
+        may_be_ids = compute.any(compute.match_substring_regex(from_zero, "^0[^.,]")).as_py()
+    else:
+        may_be_ids = len(_dotted_ids(cells.drop_null().to_pandas())) > 0
+    if may_be_ids:
         return None
     return pd.Series(values, column.index, copy=True)
 

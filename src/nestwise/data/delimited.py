@@ -210,7 +210,7 @@ def _filled(batch: pa.RecordBatch) -> Ints:
     """How many cells of each row are not blank, counted until every row has two."""
     filled = np.zeros(len(batch), int)
     for cells in batch.columns:
-        filled += compute.binary_length(compute.utf8_trim_whitespace(cells)).to_numpy() > 0
+        filled += (compute.binary_length(cells).to_numpy() > 0) & ~np.asarray(compute.utf8_is_space(cells))
         if (filled >= 2).all():
             break
     return filled
