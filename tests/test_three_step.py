@@ -78,6 +78,13 @@ def test_tests_do_not_depend_on_the_reference_or_the_order():
     assert (results[0].pairwise["p_holm"] >= results[0].pairwise["p_value"]).all()
 
 
+def test_jackknife_tests_do_not_depend_on_the_order():
+    fit, data = fitted("three classes", membership=None, cluster="school")
+    first, second = (nw.class_outcomes(each, "x", data).omnibus for each in (fit, fit.relabel([3, 1, 2])))
+    pd.testing.assert_frame_equal(first, second, rtol=1e-4)
+    assert first["df_error"].item() < data.school.nunique() - 1
+
+
 def test_a_predictor_with_several_categories_gets_one_omnibus_test():
     fit, data = fitted("items")
     found = nw.class_predictors(fit, "~ region", data.assign(region=np.array(["n", "s", "w"])[data.school % 3]))

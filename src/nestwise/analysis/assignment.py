@@ -12,12 +12,14 @@ from nestwise.arrays import Floats, Ints
 from nestwise.data.weights import Tiers
 from nestwise.engine.mixture import Mixture, Posterior
 from nestwise.engine.optimum import MOST_PARAMETERS, Optimum, differences
+from nestwise.engine.passes import Pass
 from nestwise.errors import InputError
 from nestwise.inference.sandwich import influence
 from nestwise.models.labels import Labels
 from nestwise.models.mixture import MixtureModel
 
 WORST_CONDITION = 1e3  # of the error matrix; beyond it the correction would magnify noise a thousandfold
+POSTERIORS_AT_ONCE = 2**22
 CERTAIN = 1e-9  # with no error rate above this, the first step adds nothing to the third's errors
 
 
@@ -107,13 +109,23 @@ class Assignment:
         direct = self.totals(by_unit.reshape(len(mass), -1), np.arange(len(mass)))
         if self.certain:
             return direct
-        mixture = model.mixture.for_errors()
-
-        def errors_at(points: Floats) -> Floats:
-            return np.array([self._classification(mixture, mixture.posterior(one)).errors.ravel() for one in points])
-
-        slopes = differences(errors_at, optimum.theta, optimum.free)[1]
+        free = np.flatnonzero(optimum.free)
+        step = max(1, POSTERIORS_AT_ONCE // model.posterior.joint.size)
+        batches = (np.isin(np.arange(len(optimum.free)), free[at : at + step]) for at in range(0, len(free), step))
+        slopes = np.vstack([differences(self._errors_at, optimum.theta, batch)[1] for batch in batches])
         return direct + influence(model, optimum)[:, optimum.free] @ slopes
+
+    def _errors_at(self, points: Floats) -> Floats:
+        """The error matrix, flattened, at a batch of the fit's parameters. As a batch, they share their nodes."""
+
+        def count(one: Pass) -> Floats:
+            joint, of_clusters = one.posterior()
+            values = of_clusters if self.clusters else joint.sum(axis=1)
+            units = one.shard.clusters if self.clusters else one.shard.persons
+            return values @ (self._indicators[units] * self.own.weights[units, None])
+
+        counts = np.add.reduce(self.model.mixture.for_errors().each(points, count))[:, list(self.labels.order)]
+        return (counts / counts.sum(axis=2, keepdims=True)).reshape(len(points), -1)
 
     @cached_property
     def _indicators(self) -> Floats:

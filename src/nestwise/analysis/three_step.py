@@ -19,7 +19,7 @@ from nestwise.inference import table
 from nestwise.inference.covariance import Errors, Estimate, Quantities
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.pooling import pool
-from nestwise.inference.wald import joint_test
+from nestwise.inference.wald import error_df, joint_test
 from nestwise.models.classes import ClassOptions
 from nestwise.models.fit import Fit
 from nestwise.models.mixture_fit import MixtureFit
@@ -152,11 +152,12 @@ def _notes(fit: MixtureFit[Any], third: Fit[Any]) -> tuple[str, ...]:
 def _comparisons(third: Fit[Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A test of any difference in each variable, and the pairs of classes in each term."""
     with computing():
-        gaps = pool([estimate.propagate(partial(_differences, estimate.model)) for estimate in third.estimates])
+        parts = [estimate.propagate(partial(_differences, estimate.model)) for estimate in third.estimates]
+    gaps = pool(parts)
     rows = table.tidy(gaps)
     rows["p_holm"] = rows.groupby("term")["p_value"].transform(_holm)
     variables = dict.fromkeys(label.group for label in gaps.labels)
-    omnibus = [{"term": name} | _omnibus(gaps, name, third.model.step.labels.names[0]) for name in variables]
+    omnibus = [{"term": name} | _omnibus(third, parts, gaps, name) for name in variables]
     return pd.DataFrame(omnibus), rows.rename(columns={"cluster_class": "against", "estimate": "difference"})[PAIRWISE]
 
 
@@ -171,12 +172,13 @@ def _differences(model: ThirdStep, theta: Floats) -> Parameters:
     return found
 
 
-def _omnibus(gaps: Quantities, variable: str | None, first: Any) -> dict[str, float]:
+def _omnibus(third: Fit[Any], parts: list[Quantities], gaps: Quantities, variable: str | None) -> dict[str, float]:
     """The test that no class differs from the first, in any of a variable's terms."""
+    first = third.model.step.labels.names[0]
     chosen = np.array([label.group == variable and label.cluster_class == first for label in gaps.labels])
     if gaps.undetermined[chosen].any() or not np.isfinite(gaps.root[chosen]).all():
         return dict.fromkeys(("chi2", "F", "df", "df_error", "p_value"), np.nan)
-    return joint_test(gaps.values[chosen], gaps.root[chosen], gaps.df[chosen].min())
+    return joint_test(gaps.values[chosen], gaps.root[chosen], error_df(third.estimates, parts, gaps, chosen))
 
 
 def _holm(p_values: pd.Series) -> pd.Series:

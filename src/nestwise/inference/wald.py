@@ -61,20 +61,28 @@ def wald_test(
         )
     if found.undetermined[chosen].any() or not np.isfinite(found.root[chosen]).all():
         raise InputError("Some of these coefficients have no standard error, so they cannot be tested. See the notes.")
-    df = found.df[chosen].min()
+    df = error_df(estimates, [estimate.parameters for estimate in estimates], found, chosen)
     design = bool(np.isfinite(estimates[0].df))
     if not design and chosen.sum() > 1 and np.isfinite(estimates[0].parameters.df[chosen]).all():
         df = _satterthwaite(estimates, found, chosen)
-    if estimates[0].jackknifed and chosen.sum() > 1:
-        joint = np.mean([_jackknife_df(estimate, chosen) for estimate in estimates])
-        df = joint if len(estimates) == 1 else min(df, joint)
     test = joint_test(found.values[chosen], found.root[chosen], df, design)
     return pd.DataFrame([test], pd.Index([", ".join(terms)], name="terms"))
 
 
-def _jackknife_df(estimate: Estimate[Any], chosen: Bools) -> float:
+def error_df(
+    estimates: Sequence[Estimate[Any]], parts: Sequence[Quantities], found: Quantities, chosen: Bools
+) -> float:
+    """For a joint test of the ``chosen`` quantities. ``found`` pools the ``parts``, one from each estimate."""
+    df = float(found.df[chosen].min())
+    if not estimates[0].jackknifed or chosen.sum() == 1:
+        return df
+    joint = float(np.mean([_jackknife_df(e, part.root[chosen]) for e, part in zip(estimates, parts, strict=True)]))
+    return joint if len(estimates) == 1 else min(df, joint)
+
+
+def _jackknife_df(estimate: Estimate[Any], deviations: Floats) -> float:
     assert estimate.replicates is not None
-    return joint_df(estimate.parameters.root[chosen], estimate.replicates.apart, estimate.df)
+    return joint_df(deviations, estimate.replicates.apart, estimate.df)
 
 
 def _satterthwaite(estimates: Sequence[Estimate[Any]], found: Quantities, chosen: Bools) -> float:
