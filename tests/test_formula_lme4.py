@@ -212,6 +212,7 @@ def test_curves_are_drawn_for_a_group_that_missed_a_wave():
         ("a * b + I(inner == 'qv')", r"'a\[T.q\]:b\[T.v\]' is determined"),
         ("a:x + a:twice", "collinear"),
         ("a + inner", "collinear"),
+        ("b:I(x + 1e7)", "collinear"),
         ("x:always", "'always' is constant"),
         ("x + Intercept", "two columns named 'Intercept'"),
         ("(x - 1):a", r"I\(x - 1\)"),

@@ -9,6 +9,7 @@ from nestwise.errors import InputError, some, subject
 
 ROWS_AT_ONCE = 1 << 16
 DEPENDENT = 1e-11  # a column with less of its variance left, given the earlier ones, is their combination
+EXACT = 1e-10  # one with less of its SD left is so but for rounding
 ROUNDING = 1e-14  # a column whose range is a smaller part of its size is constant
 INVOLVED = 1e-5  # a column with less weight in a combination, in SDs, is no part of it
 
@@ -40,13 +41,17 @@ def whiten(matrix: Floats, names: tuple[str, ...], where: str = "the formula") -
 def dependencies(matrix: Floats, intercept: bool) -> dict[int, Floats]:
     """For each column that the earlier ones determine, weights on all columns that sum to zero in every row.
 
-    The matrix is overwritten.
+    One that is only nearly determined, as a product with a number far from zero is, does not count. The matrix is
+    overwritten.
     """
     transform, flat = _centre(matrix, intercept)
     matrix[flat] = 0
     correlation, scale = _correlation(matrix)
-    found = _orthonormalise(correlation, np.eye(len(matrix)))
-    return {c: transform @ (scale * np.where(np.abs(weights) > DEPENDENT, weights, 0)) for c, weights in found}
+    return {
+        c: transform @ (scale * np.where(np.abs(weights) > DEPENDENT, weights, 0))
+        for c, weights in _orthonormalise(correlation, np.eye(len(matrix)))
+        if np.std((scale * weights) @ matrix) < EXACT
+    }
 
 
 def _centre(matrix: Floats, intercept: bool) -> tuple[Floats, Floats]:

@@ -143,10 +143,8 @@ class Recipe:
         matrix = self.matrix(step=step)
         if self.incomplete:
             matrix = matrix[:, np.isfinite(matrix).all(axis=0)]
-        if step > 1 and not matrix.size:
-            return self._dependencies(1)
         found = dependencies(matrix, intercept=not self.design.terms[0]) if matrix.size else {}
-        return self._dependencies(1) if found and step > 1 else found
+        return self._dependencies(1) if step > 1 and (found or not matrix.size) else found
 
     def _leave_out_redundant(self) -> None:
         """Drop the columns of interactions that their coding or an empty cell makes redundant, the later ones first.
