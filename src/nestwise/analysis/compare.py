@@ -114,9 +114,7 @@ def _alike(a: Floats, b: Floats, aligned: bool) -> bool:
 
 
 def _weights(fit: Any) -> Any:
-    weighting, persons = fit.model.weighting, fit.sample.persons
-    overall = weighting.overall(weighting.tiers)[0] * weighting.multiplier
-    return np.repeat(overall, persons.sizes) if persons else overall
+    return fit.model.weighting.of_rows * fit.model.weighting.multiplier
 
 
 def _same_fixed_effects(a: Any, b: Any) -> bool:

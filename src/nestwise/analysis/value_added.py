@@ -9,14 +9,16 @@ from nestwise.arrays import Floats, Ints
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
 from nestwise.engine.compiled import computing
-from nestwise.errors import InputError
 from nestwise.inference.effects import Predicted
+from nestwise.inference.seam import Effect
 from nestwise.inference.table import quantile
+from nestwise.models.added_value import added_value
 from nestwise.models.result import Result
 from nestwise.options import checked
 from nestwise.report.estimates import Wording
 from nestwise.report.summary import Table
 
+COLUMNS = ("label", "estimate", "se", "lower", "upper", "persons", "rows", "rank", "quintile")  # an id gives way
 DRAWS = 4000
 NUMBERS = 2**23  # with very many clusters there are fewer draws, but never under 200
 
@@ -28,6 +30,8 @@ def value_added(
     *,
     group: str | None = None,
     latent_class: Any = None,
+    at: dict[str, Any] | None = None,
+    total: bool = False,
     level: float = 0.95,
 ) -> Table:
     """Each cluster's effect on a term, with its interval, rank and quintile.
@@ -42,6 +46,11 @@ def value_added(
         The grouping. By default the top level.
     latent_class
         The class whose effect is wanted. By default the one that feels it most.
+    at
+        With random slopes, the values of their predictors at which to take the effects, as in {"prior": 600}. By
+        default numbers stand at their means, and categories in their proportions.
+    total
+        Whether to add the effects of the units above. Otherwise a teacher is compared within the school.
     level
         The level of the intervals.
 
@@ -50,11 +59,10 @@ def value_added(
     Table
         Indexed by cluster. Rank 1 and quintile 5 are the highest effects. ``prob_q1`` to ``prob_q5`` are the
         probabilities that the true effect lies in each quintile. ``label`` holds the clusters' value labels, if any.
+        Below the top level, further columns name the units above.
     """
-    if not fit.sample.clusters and group is None:
-        raise InputError("Value added needs a cluster-level random term, such as (time | school).")
+    found = added_value(fit, Effect(term, group, latent_class, at or {}, total))
     with computing():
-        found = fit.effects(term, group, latent_class)
         ranks = _ranks(found)
     n = len(found.mean)
     margin = quantile(np.array(np.inf), level) * found.se
@@ -62,6 +70,7 @@ def value_added(
     lowest, highest = (ranks[:, int(p * ranks.shape[1] - 1e-6)].astype(int) for p in ((1 - level) / 2, (1 + level) / 2))
     table = found.level.table(
         {
+            **_units_above(fit.sample, found.level),
             "estimate": found.mean,
             "se": found.se,
             "lower": found.mean - margin,
@@ -78,7 +87,7 @@ def value_added(
         table.insert(0, "label", table.index.map(labels.get))
     clear = int(((table["lower"] > 0) | (table["upper"] < 0)).sum())
     notes = [
-        f"Effects are relative to the average {found.level.name}, and shrunk towards it. {found.remark}".strip(),
+        found.remark,
         f"{level:.0%} intervals include the uncertainty of the model's parameters; {clear:,} of {n:,} exclude zero. "
         "Rank 1 and quintile 5 are the highest.",
     ]
@@ -88,6 +97,17 @@ def value_added(
         notes.append("The fit did not converge. Do not report these effects.")
     notes += [note for note in fit.notes if "value added" in note]
     return Table.of(table, f"Value added to {term}, by {found.level.name}", notes)
+
+
+def _units_above(sample: Sample, level: Level) -> dict[str, Any]:
+    """Each unit's ancestors, unless its own id names them already."""
+    columns = {}
+    for above in sample.levels[sample.level(level.name) + 1 :]:
+        if not set(above.group) <= set(level.group):
+            ids = above.ids.to_flat_index().repeat(np.diff(above.children(level)))
+            name = f"{above.name}_id" if above.name in COLUMNS else above.name
+            columns[name] = ids.map(lambda own: ":".join(map(str, own))) if len(above.group) > 1 else ids
+    return columns
 
 
 def _sizes(sample: Sample, level: Level) -> dict[str, Floats]:

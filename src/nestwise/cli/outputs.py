@@ -34,6 +34,12 @@ class Outputs:
         Save every table to this .xlsx file. Given x.csv, the estimates go there and the others to x-NAME.csv.
     value_added
         Also give each cluster's value added to this term, such as Intercept or year.
+    at
+        The predictors' values at which to take the value added, as in prior=600. By default their means.
+    group
+        The grouping whose value added is wanted. By default the top level.
+    total
+        Add the effects of the units above to the value added.
     also
         A further model to fit with the same options, and to compare with the first. It may be repeated.
     table
@@ -48,6 +54,9 @@ class Outputs:
     report: Path | None = None
     save: Path | None = None
     value_added: str | None = None
+    at: dict[str, Any] | None = None
+    group: str | None = None
+    total: bool = False
     also: list[str] | None = None
     table: Path | None = None
     should_weight: bool = False
@@ -55,6 +64,9 @@ class Outputs:
 
     def check(self, source: Path, tables: Iterable[str]) -> None:
         """Refuse an unusable target, before the fit and again before any output. ``tables`` are those to be saved."""
+        for name in ("at", "group", "total"):
+            if getattr(self, name) and not self.value_added:
+                raise InputError(f"{flag(name)} applies only with --value-added.")
         for target, endings in (
             (self.save, (".xlsx", ".csv", ".tsv")),
             (self.table, (".txt", ".html", ".tex", ".csv")),
@@ -82,7 +94,9 @@ class Outputs:
         shown: list[Any] = []
         tables: Tables = {}
         if self.value_added:
-            tables["value_added"] = nw.value_added(fit, self.value_added)
+            tables["value_added"] = nw.value_added(
+                fit, self.value_added, group=self.group, at=self.at, total=self.total
+            )
             shown.append(tables["value_added"])
         if hasattr(fit, "diagnostics"):
             tables["diagnostics"] = fit.diagnostics

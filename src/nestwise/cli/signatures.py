@@ -32,8 +32,15 @@ class Option(NamedTuple):
         """Whether one word gives its value."""
         return all(part in (str, int, float, bool, Path) or get_origin(part) is Literal for part in self.alternatives)
 
+    @property
+    def takes_none(self) -> bool:
+        """Whether None is a choice beside the default. It is typed as ``none``."""
+        return self.default not in (None, Parameter.empty) and NoneType in get_args(self.hint)
+
     def parameter(self) -> Parameter:
-        hint = self.alternatives[0] if self.simple else list[str]
+        hint: Any = self.alternatives[0] if self.simple else list[str]
+        if self.takes_none:
+            hint = Literal[(*get_args(hint), "none")]
         settings = cyclopts.Parameter(
             help=self.help if self.simple else f"{self.help} {self._syntax()}".strip(),
             group="Arguments" if self.positional else self.group,
@@ -60,6 +67,8 @@ class Option(NamedTuple):
 
     def value(self, given: Any, columns: Sequence[str] = ()) -> Any:
         """The Python value of what was typed. In a list, ``PV*MATH`` stands for the columns that match."""
+        if self.takes_none and given == "none":
+            return None
         if self.simple or given is None:
             return given
         if given and given[0].startswith(("{", "[")):

@@ -120,6 +120,12 @@ class Weighting:
             product = tiers[tier] * np.repeat(product, np.diff(runs), axis=1)
         return product
 
+    @property
+    def of_rows(self) -> Floats:
+        """Each row's overall scaled weight."""
+        overall = self.overall(self.tiers)[0]
+        return np.repeat(overall, self.sample.persons.sizes) if self.sample.persons else overall
+
     def _used(self, raw: Tiers) -> Tiers:
         """In the ignored tiers, only the factors by which a replicate differs from the sample."""
         return [

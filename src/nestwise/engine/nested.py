@@ -86,27 +86,48 @@ class Nested(Profiled):
             parts.append(self.data.factors[level].pick(np.array(derivatives)))
         return Evaluation(profile.value, *np.concatenate(parts[::-1], axis=2))
 
-    def effects(self, full: Floats) -> list[tuple[Floats, Floats]]:
-        """Each level's posterior means (batch, q, units) and covariances (batch, q, q, units)."""
+    def effects(self, full: Floats) -> list[Floats]:
+        """Each level's posterior means: (batch, q, units)."""
         p = self.data.n_fixed
         levels = self.profile(full[:, p + 1 :]).levels
-        c = np.column_stack([-full[:, :p], np.ones(len(full))])[:, :, None, None]
-        found = []
-        for level, second in self.descend(levels, np.zeros((len(full), p + 1, p + 1))):
-            unit, family = levels[level], self.data.families[level]
-            mean = times_parent(unit.gain, np.ascontiguousarray(c), family)
-            covariance = unit.moments(times_parent(unit.gain, second, family))
-            found.append((mean[:, :, 0], covariance * np.exp(full[:, p])[:, None, None, None]))
+        return [mean for mean, _ in self._means(levels, full[:, :p])][::-1]
+
+    def _means(self, levels: list[Absorbed], beta: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """From the top level down, E[u] of its units and E[c] of their parents."""
+        c = np.column_stack([-beta, np.ones(len(beta))])[:, :, None, None]
+        for level in range(len(levels) - 1, -1, -1):
+            family = self.data.families[level]
+            mean = times_parent(levels[level].gain, np.ascontiguousarray(c), family)
+            yield mean[:, :, 0], c[:, :, 0]
             if level:
                 c = np.concatenate([-mean, np.repeat(c, np.diff(family), axis=3)], axis=1)
-        return found[::-1]
+
+    def combined_effects(self, full: Floats, level: int, row: Floats) -> Floats:
+        """The posterior mean and variance (batch, 2, units) of row'(u, the effects of the units above, in order)."""
+        p = self.data.n_fixed
+        levels = self.profile(full[:, p + 1 :]).levels
+        steps = zip(
+            self._means(levels, full[:, :p]), self.descend(levels, np.zeros((len(full), p + 1, p + 1))), strict=True
+        )
+        (mean, parents), covariance = next((means, second) for means, (at, second) in steps if at == level)
+
+        unit = levels[level]
+        family = self.data.families[level]
+        own, above = np.split(row, [mean.shape[1]])
+        on_parents = -np.pad(above, (0, parents.shape[1] - len(above)))  # c holds the effects with their signs changed
+        carried = times_parent(unit.gain, covariance, family)
+        inherited = np.repeat(on_parents @ parents, np.diff(family), axis=1)
+        variance = np.einsum("a,sabn,b->sn", own, unit.moments(carried), own)
+        variance += 2 * np.einsum("a,sabn,b->sn", own, carried, on_parents)
+        variance += np.repeat(np.einsum("a,sabn,b->sn", on_parents, covariance, on_parents), np.diff(family), axis=1)
+        return np.stack([own @ mean + inherited, variance * np.exp(full[:, [p]])], axis=1)
 
     def scores(self, full: Floats) -> Floats:
         data, p = self.data, self.data.n_fixed
         profile = self.at(full)
         x, y = data.columns[data.edges[-1] : -1], data.columns[-1]
         marginal = y - full[:p] @ x
-        conditional = marginal - fitted_effects(data, [mean[0] for mean, _ in self.effects(full[None])])
+        conditional = marginal - fitted_effects(data, [mean[0] for mean in self.effects(full[None])])
         weight = self.weights[0][0] * np.repeat(self.mass[0][0], np.diff(data.offsets[0]))
         conditional *= weight / profile.variance[0]
         rows = [*(column * conditional for column in x), (marginal * conditional - weight) / 2]

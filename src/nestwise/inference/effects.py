@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.data.nesting import Level
 from nestwise.inference.covariance import Estimate
-from nestwise.inference.seam import Model
+from nestwise.inference.seam import Effect, Model
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Predicted:
         return self.mean + np.vstack([errors, -errors])
 
 
-def predicted(estimates: Sequence[Estimate[Model]], term: str, group: str | None, latent_class: Any) -> Predicted:
+def predicted(estimates: Sequence[Estimate[Model]], wanted: Effect) -> Predicted:
     """Move the parameters by one SE along each independent direction, and see how the posterior moves.
 
     The slope of the mean adds to the variance, and so does the curvature of the variance: that keeps an
@@ -50,7 +49,7 @@ def predicted(estimates: Sequence[Estimate[Model]], term: str, group: str | None
         steps = (svd.U * svd.S).T  # (directions, coordinates)
         reach = np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)  # weakly determined directions: extrapolate
         points = np.vstack([theta, theta + steps / reach, theta - steps / reach])
-        found = estimate.model.effects(points, term, group, latent_class)
+        found = estimate.model.effects(points, wanted)
         mean, above, below = np.split(found.mean, [1, 1 + len(steps)])
         variance, wider, narrower = np.split(found.variance, [1, 1 + len(steps)])
         means.append(mean[0])

@@ -5,6 +5,7 @@ under other weights, and its parameters as functions of the optimiser's coordina
 designs, pooling, tests and value added are written against this alone.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -28,6 +29,16 @@ ESTIMATORS = {
     "pseudo": "pseudo-maximum likelihood",
     "pairwise": "pairwise likelihood",
 }
+
+
+class Effect(NamedTuple):
+    """Which of the units' effects is wanted."""
+
+    term: str
+    group: str | None = None  # by default the top level
+    latent_class: Any = None
+    at: Mapping[str, Any] | None = None  # values of the predictors, the others at their means; None for all at zero
+    total: bool = False  # whether the effects of the units above are added
 
 
 class Effects(NamedTuple):
@@ -168,7 +179,11 @@ class Model:
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return ()
 
-    def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
+    def random_designs(self, wanted: Effect) -> Sequence[Design]:
+        """Those of the terms that add up to an effect."""
+        return ()
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
         raise InputError("This model has no random effects on its outcome.")
 
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:

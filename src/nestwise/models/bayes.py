@@ -20,6 +20,7 @@ from nestwise.inference.effects import Predicted
 from nestwise.inference.mixing import diagnose
 from nestwise.inference.parameters import Label, Parameters, Range
 from nestwise.inference.priors import VariancePrior, normal
+from nestwise.inference.seam import Effect
 from nestwise.models.posterior import Normals, coefficient_prior, parameter_name, presses
 from nestwise.models.result import Call, Result
 from nestwise.options import at_least
@@ -146,10 +147,10 @@ class BayesFit(Result, Generic[M]):
             found = function(self.model, self.theta)
         return table.tidy_draws(found.labels, found.values, level)
 
-    def effects(self, term: str, group: str | None, latent_class: Any) -> Predicted:
+    def effects(self, wanted: Effect) -> Predicted:
         theta = self.theta[:: max(1, len(self.theta) // THINNED)]
         batches = np.array_split(theta, min(len(theta), 1 + len(theta) * self.n_obs // 2**22))  # to bound memory
-        parts = [self.model.effects(batch, term, group, latent_class) for batch in batches]
+        parts = [self.model.effects(batch, wanted) for batch in batches]
         means = np.concatenate([part.mean for part in parts])  # (draws, units)
         variances = np.concatenate([part.variance for part in parts])
         shared = (means - means.mean(axis=0)) / np.sqrt(len(theta))

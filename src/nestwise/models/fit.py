@@ -24,7 +24,7 @@ from nestwise.inference.criteria import information_criteria
 from nestwise.inference.effects import Predicted, predicted
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.pooling import pool
-from nestwise.inference.seam import Model
+from nestwise.inference.seam import Effect, Model
 from nestwise.inference.wald import wald_test
 from nestwise.models.result import Call, Result
 from nestwise.report.summary import Table
@@ -117,8 +117,8 @@ class Fit(Result, Generic[M]):
         """Test that all coefficients of some terms are zero. It is valid under weights and imputation."""
         return Table.of(wald_test(self.estimates, self.quantities, terms, block), "Wald test")
 
-    def effects(self, term: str, group: str | None, latent_class: Any) -> Predicted:
-        return predicted(self.estimates, term, group, latent_class)
+    def effects(self, wanted: Effect) -> Predicted:
+        return predicted(self.estimates, wanted)
 
     def _random_terms(self, group: str | None) -> Sequence[str]:
         return self.model.random_terms(group)

@@ -18,7 +18,7 @@ from nestwise.engine.responses import Outcomes, Responses
 from nestwise.engine.search import maximise
 from nestwise.errors import count
 from nestwise.inference.parameters import Parameters, Range
-from nestwise.inference.seam import Effects, require_no_class
+from nestwise.inference.seam import Effect, Effects, require_no_class
 from nestwise.inference.totals import total_deviations
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.linear import Linear
@@ -100,10 +100,14 @@ class GeneralisedModel(IntegratedModel):
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return self.linear.random[self.sample.level(group)].names
 
-    def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
-        require_no_class(latent_class)
-        part = self.linear.random[self.sample.level(group)]
-        row = part.transform[part.position(term)] @ self._split(theta)[1]
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        return [design for part in self.linear.parts_of(wanted) for design in part.designs]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
+        require_no_class(wanted.latent_class)
+        (part,) = self.linear.parts_of(wanted)
+        part.require_term(wanted.term)
+        row = part.combination(wanted, self.weighting) @ part.transform @ self._split(theta)[1]
         remark = f"They are on the scale of log {'odds' if self.binomial else 'rates'}."
         return self.combined_effects(theta, np.pad(row, ((0, 0), (1, 0)))[:, None], remark)
 

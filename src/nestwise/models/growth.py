@@ -51,7 +51,7 @@ def growth(
     membership: str | None = None,
     membership_slopes: Literal["shared", "free"] = "shared",
     cluster_membership: str | None = None,
-    random_membership: Literal["factor", "full"] | None = None,
+    random_membership: Literal["auto", "factor", "full"] | None = "auto",
     wide: dict[str, list[str | float]] | None = None,
     starts: int | Any = None,
     prior: Literal["weak"] | None = None,
@@ -95,7 +95,9 @@ def growth(
     cluster_membership
         Predictors of a cluster's class.
     random_membership
-        Normal cluster effects on the class logits: one "factor", or a "full" set of correlated ones.
+        Normal cluster effects on the class logits: one "factor", or a "full" set of correlated ones. None takes the
+        class shares as equal in all clusters. "auto" is a factor wherever the curves have cluster effects and there
+        are no cluster classes: a cluster's effect would otherwise absorb its mix of classes.
     wide
         For data with a row per person: each repeated variable's columns, or its values, in order of the waves,
         as in {"math": ["y1", "y2", "y3"], "year": [0, 1, 2]}.
@@ -115,7 +117,10 @@ def growth(
     arguments = dict(locals())
     parsed = parse(formula)
     groups = _groups(parsed, person, cluster)
-    options = ClassOptions.of(arguments, clustered=len(groups) > 1)
+    if random_membership == "auto":
+        two_level = any(term.group != groups[0] for term in parsed.random)
+        random_membership = "factor" if two_level and classes > 1 and cluster_classes == 1 else None
+    options = ClassOptions.of(arguments | {"random_membership": random_membership}, clustered=len(groups) > 1)
     varying = _subset(parsed, mixture, "mixture") if mixture else parsed.fixed
     shifting = _subset(parsed, cluster_mixture, "cluster_mixture") if cluster_mixture and cluster_classes > 1 else ()
 
@@ -131,7 +136,7 @@ def growth(
         wave, wave_names = _residual_groups(sample, residual_by)
         basis, embedding = _common_basis(linear)
         structure, people = Classes.prepare(options, weighting, _waves(linear, basis, within, wave))
-        effects = _cluster_effects(linear, cluster_effects or {}, classes, person_root, cluster_root)
+        effects = _cluster_effects(linear, weighting, cluster_effects or {}, classes, person_root, cluster_root)
         varies, shifted = _columns_of(varying, linear), _columns_of(shifting, linear)
         factor = linear.random[0].factor
         curves = Curves(
@@ -220,7 +225,7 @@ def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
     inverse = engine.profile((theta * own)[None]).inverse[0]
     basis = np.linalg.inv(np.linalg.cholesky(np.linalg.inv(inverse) / linear.sample.n_persons)).T
     y = (data.columns[-1] - full[0, :p] @ linear.x) / sigma
-    effects = [mean[0] * (level > 0) for level, (mean, _) in enumerate(engine.effects(full))]
+    effects = [mean[0] * (level > 0) for level, mean in enumerate(engine.effects(full))]
     rebased = replace(
         linear,
         transform=linear.transform @ basis,
@@ -240,13 +245,13 @@ def _waves(linear: Linear, basis: Floats, within: Floats, wave: Floats) -> Waves
 
 
 def _cluster_effects(
-    linear: Linear, asked: dict[str, Any], classes: int, person_root: Floats, cluster_root: Floats
+    linear: Linear, weighting: Weighting, asked: dict[str, Any], classes: int, person_root: Floats, cluster_root: Floats
 ) -> ClusterEffects:
     persons = linear.sample.levels[0]
     part = linear.random[1] if linear.sample.clusters else RandomPart(persons, (), Factor(()), np.empty((0, 0)))
     person_variance = (person_root**2).sum() / max(len(person_root), 1)
     information = 1 / (1 / persons.sizes.mean() + person_variance)  # that one person has on a cluster's effect
-    return ClusterEffects.prepare(part, asked, classes, cluster_root, information)
+    return ClusterEffects.prepare(part, asked, classes, cluster_root, information, weighting)
 
 
 def _columns_of(terms: tuple[Term, ...], linear: Linear) -> Bools:

@@ -18,7 +18,7 @@ from nestwise.engine.variables import Variables
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.parameters import Parameters
 from nestwise.inference.priors import VariancePrior
-from nestwise.inference.seam import Effects, Model, require_no_class
+from nestwise.inference.seam import Effect, Effects, Model, require_no_class
 from nestwise.models import latent_rows
 from nestwise.models.context import PERSON, Slope, Structure, explained, level_covariances, role_of
 from nestwise.models.joint import Joint
@@ -235,11 +235,11 @@ class LatentModel(Model):
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return ("Intercept",)
 
-    def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
         """What is left of a cluster's outcome, given its latent means and other predictors."""
-        require_no_class(latent_class)
-        if term != "Intercept":
-            raise unknown("random term", term, ["Intercept"])
+        require_no_class(wanted.latent_class)
+        if wanted.term != "Intercept":
+            raise unknown("random term", wanted.term, ["Intercept"])
         if self.unidentified:
             raise InputError(
                 f"The between effect of {some(self.unidentified)} is not identified, so neither are the clusters' "
@@ -249,7 +249,7 @@ class LatentModel(Model):
         contrast = np.column_stack([-self.data.slopes(theta)[1], np.ones(len(theta))]) * self.joint.units[-1]
         mean = np.einsum("sja,sa->sj", found.mean, contrast)
         variance = np.einsum("sa,sjab,sb->sj", contrast, found.covariance, contrast)[:, self.engine.kind]
-        return Effects(self.sample.levels[self.sample.level(group)], mean, variance)
+        return Effects(self.sample.levels[self.sample.level(wanted.group)], mean, variance)
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
         """The outcome's expectation, given a row's predictors and its cluster's.

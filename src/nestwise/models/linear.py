@@ -15,9 +15,12 @@ from nestwise.data.formula import Formula, Term
 from nestwise.data.frame import Columns, column_names, complete_rows, given_columns
 from nestwise.data.nesting import Level
 from nestwise.data.sample import Sample
+from nestwise.data.typical import Typical
+from nestwise.data.weights import Weighting
 from nestwise.engine.effects import Factor
 from nestwise.engine.hierarchy import Hierarchy
 from nestwise.errors import InputError, some, unknown
+from nestwise.inference.seam import Effect
 
 MOST_EFFECTS = 30  # at one level
 
@@ -54,10 +57,13 @@ class RandomPart:
     def names(self) -> tuple[str, ...]:
         return tuple(name for design in self.designs for name in design.names)
 
-    def position(self, term: str) -> int:
+    def require_term(self, term: str) -> None:
         if term not in self.names:
             raise unknown(f"random term of {self.level.name} named", term, self.names)
-        return self.names.index(term)
+
+    def combination(self, wanted: Effect, weighting: Weighting) -> Floats:
+        """What each of the level's terms adds to the wanted effect."""
+        return combination(self.designs, wanted, weighting)
 
     def matrix(self, columns: Columns) -> Floats:
         return self.transform.T @ np.vstack([np.empty((0, len(columns))), *(d.matrix(columns) for d in self.designs)])
@@ -148,6 +154,11 @@ class Linear:
         """The user's β, for γ along the last axis."""
         return (self.origin + self.unit * gamma) @ self.transform.T
 
+    def parts_of(self, wanted: Effect) -> tuple[RandomPart, ...]:
+        """The levels that add to an effect, from its own upwards."""
+        level = self.sample.level(wanted.group)
+        return self.random[level : None if wanted.total else level + 1]
+
     def user_root(self, level: int, root: Floats) -> Floats:
         """A batch of roots of a level's covariance matrix, in the user's units."""
         return self.unit * self.random[level].transform @ root
@@ -165,6 +176,13 @@ class Linear:
 
     def simulated(self, y: Floats) -> pd.DataFrame:
         return with_outcome(self.sample, self.formula, y)
+
+
+def combination(designs: Sequence[Design], wanted: Effect, weighting: Weighting) -> Floats:
+    """What the coefficient of each column adds to the wanted effect."""
+    if wanted.at is None:
+        return np.array([name == wanted.term for design in designs for name in design.names], float)
+    return Typical(weighting.sample.columns, weighting.of_rows, wanted.at).effect(designs, wanted.term)
 
 
 def with_outcome(sample: Sample, formula: Formula, y: Floats) -> pd.DataFrame:

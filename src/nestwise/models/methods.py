@@ -124,8 +124,8 @@ def _membership(fit: MixtureFit[Any]) -> list[str]:
     for name, noun in (("membership", "Class"), ("cluster_membership", "Cluster class")):
         if terms := _option(fit, name):
             sentences.append(f"{noun} was predicted from {terms.strip('~ ')} by multinomial logistic regression.")
-    if kind := _option(fit, "random_membership"):
-        effects = "one normal factor" if kind == "factor" else "correlated normal effects"
+    if dimensions := fit.model.classes.membership.effects:
+        effects = "one normal factor" if dimensions == 1 else "correlated normal effects"
         sentences.append(f"The class logits varied between clusters through {effects}.")
     if fit.model.steps:
         sentences.append("The item parameters were estimated without the predictors, and then held fixed.")

@@ -20,7 +20,7 @@ from nestwise.engine.profiled import Profiled
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters, Range
 from nestwise.inference.priors import VariancePrior
-from nestwise.inference.seam import Effects, Kind, Model, require_no_class
+from nestwise.inference.seam import Effect, Effects, Kind, Model, require_no_class
 from nestwise.models.linear import Linear
 from nestwise.models.posterior import Problem
 
@@ -180,26 +180,26 @@ class MixedModel(Model):
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return self.linear.random[self.sample.level(group)].names if self.linear.random else ()
 
-    def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        return [design for part in self.linear.parts_of(wanted) for design in part.designs]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
         if not self.linear.random:
-            return super().effects(theta, term, group, latent_class)
-        require_no_class(latent_class)
-        level = self.sample.level(group)
-        part = self.linear.random[level]
-        row = self.linear.unit * part.transform[part.position(term)]
-
-        def moments(points: Floats) -> Floats:
-            mean, covariance = self.nested.effects(points)[level]
-            return np.stack([row @ mean, np.einsum("a,sabn,b->sn", row, covariance, row)], axis=1)
-
+            return super().effects(theta, wanted)
+        require_no_class(wanted.latent_class)
+        level = self.sample.level(wanted.group)
+        parts = self.linear.parts_of(wanted)
+        parts[0].require_term(wanted.term)
+        row = np.concatenate([part.combination(wanted, self.weighting) @ part.transform for part in parts])
+        moments = partial(self.nested.combined_effects, level=level, row=self.linear.unit * row)
         found = self.linear.hierarchy.piecemeal(moments)(theta)
-        return Effects(part.level, found[:, 0], found[:, 1])
+        return Effects(parts[0].level, found[:, 0], found[:, 1])
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
         def predict(columns: Columns, x: Floats) -> Floats:
             total = theta[: self.p] @ x
             if effects:
-                for part, (mean, _) in zip(self.linear.random, self.nested.effects(theta[None]), strict=False):
+                for part, mean in zip(self.linear.random, self.nested.effects(theta[None]), strict=False):
                     total += (part.matrix(columns) * part.level.lookup(mean[0], columns)).sum(axis=0)
             return self.linear.outcome(total, x)
 

@@ -7,11 +7,14 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.frame import Columns
+from nestwise.data.typical import Typical, numeric_variables
+from nestwise.data.weights import Weighting
 from nestwise.engine.curves import Reach
 from nestwise.engine.effects import Factor
 from nestwise.engine.layout import Blocks
 from nestwise.errors import InputError
 from nestwise.inference.parameters import Parameters
+from nestwise.inference.seam import Effect
 from nestwise.models.labels import Labels
 from nestwise.models.linear import RandomPart
 
@@ -24,10 +27,17 @@ class ClusterEffects:
     kinds: tuple[Any, ...]  # per term: "shared", "scaled", "separate" or a list of classes
     term: Ints  # of each effect
     reach: Reach
+    pivots: Floats  # per term: the value of its column at which its effect is zero in every class
 
     @classmethod
     def prepare(
-        cls, part: RandomPart, asked: dict[str, Any], classes: int, root: Floats, information: float
+        cls,
+        part: RandomPart,
+        asked: dict[str, Any],
+        classes: int,
+        root: Floats,
+        information: float,
+        weighting: Weighting,
     ) -> "ClusterEffects":
         """``root`` is that of the one-class covariance, in the engine's basis."""
         if asked and not part.names:
@@ -39,17 +49,19 @@ class ClusterEffects:
         pattern: Floats = np.hstack([np.empty((classes, 0)), *felt])
         term = np.repeat(np.arange(len(kinds)), [own.shape[1] for own in felt])
         factor = Factor(tuple(part.factor.blocks[t] for t in term))
-        to_terms = np.linalg.inv(part.transform)[:, term]
+        pivots = _pivots(part, kinds, weighting)
+        pivoting = _pivoting(part, pivots)
+        to_terms = np.linalg.solve(part.transform, pivoting)[:, term]
         # Effects are standardised by their own design, averaged over the classes.
         together = pattern.T @ pattern / classes
         gram = to_terms.T @ to_terms * together * np.equal.outer(factor.blocks, factor.blocks)
         from_normal = np.linalg.inv(np.linalg.cholesky(gram)).T
         overlap = together / np.sqrt(np.outer(together.diagonal(), together.diagonal()))
-        start = np.linalg.solve(from_normal, (part.transform @ root)[term])
+        start = np.linalg.solve(from_normal, np.linalg.solve(pivoting, part.transform @ root)[term])
         shrunk = start @ start.T if overlap.all() else start @ start.T * (0.6 + 0.4 * np.eye(len(term)))
         start = factor.pick(np.linalg.cholesky(shrunk + np.eye(len(term)) * (1e-2 if classes > 1 else 1e-6)))
         scaled = np.array([kinds[t] == "scaled" for t in term], bool)
-        return cls(part, kinds, term, Reach(factor, pattern, scaled, to_terms, from_normal, start, information))
+        return cls(part, kinds, term, Reach(factor, pattern, scaled, to_terms, from_normal, start, information), pivots)
 
     def roles(self) -> Floats:
         """Lists of classes give them different roles."""
@@ -86,34 +98,91 @@ class ClusterEffects:
             for t in self.term[self._absent(blocks)]
         ]
 
+    def facts(self) -> list[tuple[str, str]]:
+        moved = [f"{name} = {pivot:g}" for name, pivot in zip(self.part.names, self.pivots, strict=True) if pivot]
+        if not moved:
+            return []
+        text = f"effects on slopes part the classes from {', '.join(moved)}; the intercept's variance is that there"
+        return [(f"Effects of {self.part.level.name}", text)]
+
     def notes_on_origins(self, columns: Columns) -> list[str]:
-        """A slope's effect pivots where its variable is 0. That matters unless the intercept's reaches alike."""
-        part, notes = self.part, []
-        intercept = self.kinds[part.names.index("Intercept")] if "Intercept" in part.names else None
-        pivoting = [t for t, kind in enumerate(self.kinds) if kind == "scaled" or kind not in ("shared", intercept)]
-        if not pivoting:
+        """A slope that is not correlated with an intercept turns where its variable is 0, as the formula says."""
+        part = self.part
+        at_zero = [t for t in _reaching_apart(part, self.kinds) if not _with_intercept(part, t)]
+        if not at_zero:
             return []
         matrix = np.vstack([design.matrix(columns) for design in part.designs])  # (terms, rows)
-        for t in pivoting:
-            name, low, high = part.names[t], matrix[t].min(), matrix[t].max()
-            if name != "Intercept" and max(low, -high) > high - low:
+        notes = []
+        for t in at_zero:
+            name = part.names[t]
+            low, high = matrix[t].min(), matrix[t].max()
+            if max(low, -high) > high - low:
                 notes.append(
-                    f"{name} runs from {low:g} to {high:g}, but a cluster's effect on its slope is taken to part the "
-                    f"classes from {name} = 0 on. So far from the data, that distorts the loadings and the value "
-                    f"added. Centre {name} at the first wave."
+                    f"{name} runs from {low:g} to {high:g}, but the formula has a cluster's effect on its slope start "
+                    f"from {name} = 0. So far from the data, that distorts the loadings and the value added. Centre "
+                    f"{name} at the first wave, or write ({name} | {part.level.name})."
                 )
         return notes
 
-    def felt(self, blocks: Blocks, name: str) -> Floats:
-        """A term's effect in each class per unit of v, in the engine's units: (starts, classes, effects)."""
-        own = self.term == self.part.names.index(name)
-        return self.reach.loadings(blocks)[..., own] @ self.reach.root(blocks)[:, own]
+    def on_class(self, blocks: Blocks, wanted: Effect, weighting: Weighting, labels: Labels) -> tuple[Floats, str]:
+        """An effect per unit of v (starts, effects), in the engine's units, and a remark on whose it is."""
+        weights = self.part.combination(wanted, weighting)
+        if wanted.at is not None:
+            weights = weights @ _pivoting(self.part, self.pivots)
+        by_class = (self.reach.loadings(blocks) * weights[self.term]) @ self.reach.root(blocks)
+        by_class = by_class[:, list(labels.order)]
+        strength = np.linalg.norm(by_class[0], axis=1)
+        asked = wanted.latent_class
+        chosen = int(strength.argmax()) if asked is None else labels.position(asked)
+        if all(kind == "shared" for kind, weight in zip(self.kinds, weights, strict=True) if weight):
+            return by_class[:, chosen], ""
+        name = labels.names[chosen]
+        if strength.any() and not strength[chosen]:
+            raise InputError(f"In this model class {name} does not feel the {wanted.term!r} effect.")
+        reason = ", which feels them most" if asked is None else ""
+        return by_class[:, chosen], f"These are the effects on class {name}{reason}."
+
+
+def _reaching_apart(part: RandomPart, kinds: tuple[Any, ...]) -> list[int]:
+    """The slopes whose effects reach the classes otherwise than the intercept's, so that their origin matters."""
+    of_intercept = dict(zip(part.names, kinds, strict=True)).get("Intercept")
+    slopes = [t for t, name in enumerate(part.names) if name != "Intercept"]
+    return [t for t in slopes if kinds[t] == "scaled" or kinds[t] not in ("shared", of_intercept)]
+
+
+def _with_intercept(part: RandomPart, term: int) -> bool:
+    blocks = dict(zip(part.names, part.factor.blocks, strict=True))
+    return blocks.get("Intercept") == part.factor.blocks[term]
+
+
+def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> Floats:
+    """A cluster's effect on growth builds up from the first wave, wherever time has its zero.
+
+    Variables that are constant within persons stand at their means, and categories at their reference.
+    """
+    pivots = np.zeros(len(part.names))
+    turning = [t for t in _reaching_apart(part, kinds) if _with_intercept(part, t)]
+    if not turning:
+        return pivots
+    sample = weighting.sample
+    numbers = {name: sample.columns.numbers(name) for name in numeric_variables(part.designs)}
+    first_wave = {name: values.min() for name, values in numbers.items() if not sample.levels[0].is_constant(values)}
+    there = Typical(sample.columns, weighting.of_rows, first_wave).effect(part.designs, "Intercept")
+    columns = [column for design in part.designs for column in design.columns]
+    numeric = [t for t in turning if set(columns[t].variables) <= set(numbers)]
+    pivots[numeric] = there[numeric]
+    return pivots
+
+
+def _pivoting(part: RandomPart, pivots: Floats) -> Floats:
+    """From the effects around the pivots to those around zero: (terms, terms)."""
+    return np.eye(len(pivots)) - np.outer([name == "Intercept" for name in part.names], pivots)
 
 
 def _kinds(part: RandomPart, asked: dict[str, Any], classes: int) -> tuple[Any, ...]:
     """Each term's kind: the one asked for, or its default."""
     for name, kind in asked.items():
-        part.position(name)  # refuses an unknown term
+        part.require_term(name)
         if isinstance(kind, list) and not (kind and set(kind) <= set(range(1, classes + 1))):
             raise InputError(f"cluster_effects lists {kind} for {name!r}, but the classes are 1 to {classes}.")
     if classes == 1:

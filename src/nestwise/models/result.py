@@ -16,6 +16,7 @@ from nestwise.data.wide import lengthen
 from nestwise.engine.compiled import computing
 from nestwise.inference.effects import Predicted
 from nestwise.inference.parameters import Parameters
+from nestwise.inference.seam import Effect
 from nestwise.options import check_options, parameters_of, require_known
 from nestwise.report.estimates import Part, Wording, sections
 from nestwise.report.summary import Printable, Section, Summary, number
@@ -114,7 +115,7 @@ class Result(Printable):
         """As ``tidy``, for other functions of the prepared model and a batch of its coordinates."""
         raise NotImplementedError
 
-    def effects(self, term: str, group: str | None, latent_class: Any) -> Predicted:
+    def effects(self, wanted: Effect) -> Predicted:
         """The posterior of one random term in every unit of a level."""
         raise NotImplementedError
 
@@ -123,7 +124,7 @@ class Result(Printable):
         columns: dict[str, Floats] = {}
         with computing():
             for term in self._random_terms(group) or ["Intercept"]:
-                found = self.effects(term, group, None)
+                found = self.effects(Effect(term, group))
                 columns |= {term: found.mean, f"{term}_se": found.se}
         return found.level.table(columns)
 

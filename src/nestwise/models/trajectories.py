@@ -16,8 +16,8 @@ from nestwise.engine.optimum import Optimum
 from nestwise.engine.passes import Pass
 from nestwise.errors import InputError, unknown
 from nestwise.inference.parameters import Parameters, Range
-from nestwise.inference.seam import Effects, require_no_class
-from nestwise.models.linear import Linear
+from nestwise.inference.seam import Effect, Effects, require_no_class
+from nestwise.models.linear import Linear, combination
 from nestwise.models.mixture import MixtureModel
 from nestwise.models.reach import ClusterEffects
 
@@ -131,43 +131,44 @@ class GrowthModel(MixtureModel):
     def _shifted_terms(self) -> list[str]:
         return [name for name, moves in zip(self.linear.fixed.names, self.shifted, strict=True) if moves]
 
-    def effects(self, theta: Floats, term: str, group: str | None, latent_class: Any) -> Effects:
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        if self.sample.level(wanted.group) == 0:
+            return list(self.linear.random[0].designs)
+        return [*self.cluster_effects.part.designs, *[self.linear.fixed] * bool(self.shifted.any())]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
         """A cluster's normal effect, plus the shift of its cluster class from the average one."""
-        linear = self.linear
-        part = self.cluster_effects.part
-        labels = self.classes.labels
-        shifted = self._shifted_terms
-        if self.sample.level(group) == 0:
-            require_no_class(latent_class)
-            return self._own_effects(theta, term)
-        if not (part.names or shifted):
-            raise InputError(
-                f"The model has no random term of {part.level.name}. Add one, such as (time | {part.level.name})."
-            )
-        if term not in (*part.names, *shifted):
-            raise unknown(f"random term of {part.level.name} named", term, [*part.names, *shifted])
+        if self.sample.level(wanted.group) == 0:
+            return self._own_effects(theta, wanted)
+        name = self.sample.levels[-1].name
+        terms = self.random_terms(wanted.group)
+        if not terms:
+            raise InputError(f"The model has no random term of {name}. Add one, such as (time | {name}).")
+        if wanted.term not in terms:
+            raise unknown(f"random term of {name} named", wanted.term, terms)
+
         blocks = self.mixture.layout.split(theta)
-        remark = ""
         moments = self.mixture.effect_moments(theta)
         vector = np.zeros((*moments.shape[:2], moments.shape[3]))
-        if term in part.names:
-            felt = self.cluster_effects.felt(blocks, term)[:, list(labels.order)]
-            strength = np.linalg.norm(felt[0], axis=1)
-            chosen = int(strength.argmax()) if latent_class is None else labels.position(latent_class)
-            if self.cluster_effects.kinds[part.names.index(term)] != "shared":
-                remark = f"These are the effects on class {labels.names[chosen]}"
-                remark += ", which feels them most." if latent_class is None else "."
-                if strength.any() and not strength[chosen]:
-                    raise InputError(f"In this model class {labels.names[chosen]} does not feel the {term!r} effect.")
-            vector[..., 1 : 1 + felt.shape[2]] = linear.unit * felt[:, None, chosen]
-        if term in shifted:
-            shifts = linear.coefficients(self.curves.coefficients(blocks))[:, :, 0, linear.fixed.names.index(term)]
+        remark = ""
+        if self.cluster_effects.part.names:
+            loadings, remark = self.cluster_effects.on_class(blocks, wanted, self.weighting, self.classes.labels)
+            vector[..., 1 : 1 + loadings.shape[1]] = self.linear.unit * loadings[:, None]
+        if self.shifted.any():
+            shifts = self.linear.coefficients(self.curves.coefficients(blocks))[:, :, 0] @ self._shift_weights(wanted)
             vector[..., 0] = shifts - (shifts * moments[..., 0, 0].mean(axis=2)).sum(axis=1, keepdims=True)
         return self.combined_effects(theta, vector, remark, moments)
 
-    def _own_effects(self, theta: Floats, term: str) -> Effects:
+    def _shift_weights(self, wanted: Effect) -> Floats:
+        return self.shifted * combination([self.linear.fixed], wanted, self.weighting)
+
+    def _own_effects(self, theta: Floats, wanted: Effect) -> Effects:
+        require_no_class(wanted.latent_class)
+        if wanted.total:
+            raise InputError("total is for lmm. In growth, predict() gives each person's whole curve.")
         part = self.linear.random[0]
-        row = self.linear.unit * part.transform[part.position(term)]
+        part.require_term(wanted.term)
+        row = self.linear.unit * part.combination(wanted, self.weighting) @ part.transform
         q = part.factor.order
 
         def read(one: Pass) -> Floats:
@@ -242,6 +243,9 @@ class GrowthModel(MixtureModel):
         sd = np.sqrt(variances(blocks["spread"]))[0].take(k, axis=0, mode="clip")[person, self.wave]
         total = (linear.hierarchy.columns[:-1] * coefficients[person].T).sum(axis=0) + sd * rng.standard_normal(len(sd))
         return linear.simulated(linear.outcome(total, linear.x))
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        return [*self.cluster_effects.facts(), *super().facts(optimum)]
 
     def notes(self, optimum: Optimum) -> list[str]:
         blocks = self.mixture.layout.split(optimum.theta[None])

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.engine.compiled import computing
 from nestwise.errors import InputError
+from nestwise.inference.seam import Effect
 from nestwise.inference.table import quantile
+from nestwise.models.added_value import added_value
 from nestwise.models.result import Result
 from nestwise.options import checked, require_known
 from nestwise.report.estimates import Wording
@@ -82,15 +83,21 @@ def _effect_name(term: str, wording: Wording) -> str:
 
 @checked
 def value_added(
-    fit: Result, *, term: str | None = None, group: str | None = None, latent_class: Any = None, level: float = 0.95
+    fit: Result,
+    *,
+    term: str | None = None,
+    group: str | None = None,
+    latent_class: Any = None,
+    at: dict[str, Any] | None = None,
+    total: bool = False,
+    level: float = 0.95,
 ) -> Plot:
     """A caterpillar of one random term: by default a growth model's slope, and otherwise the intercept."""
     group, terms = _grouping(fit, group)
     wording = fit.wording
     has_slope = fit.sample.repeated and terms[0] == "Intercept" and len(terms) > 1
     term = term or terms[1 if has_slope else 0]
-    with computing():
-        found = fit.effects(term, group, latent_class)
+    found = added_value(fit, Effect(term, group, latent_class, at or {}, total))
     margin = quantile(np.array(np.inf), level) * found.se
     rows = pd.DataFrame(
         {"estimate": found.mean, "lower": found.mean - margin, "upper": found.mean + margin}, found.level.ids

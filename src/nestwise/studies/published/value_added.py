@@ -106,9 +106,9 @@ study = nw.Study(
     },
     methods={
         "one_class": fit,
-        "two_classes": partial(fit, profiles=PROFILES),
-        "three_classes": partial(fit, profiles=SPLIT_PROFILES),
-        "random_membership": partial(fit, profiles=PROFILES, random_membership="factor"),
+        "two_classes": partial(fit, profiles=PROFILES, random_membership=None),
+        "three_classes": partial(fit, profiles=SPLIT_PROFILES, random_membership=None),
+        "random_membership": partial(fit, profiles=PROFILES),
     },
     select=["one_class", "two_classes", "three_classes"],
     replications=100,

@@ -10,6 +10,7 @@ import nestwise as nw
 
 FORMULA = "y ~ female + ses + pretest + rural + (1 | school)"
 FIXED = {"Intercept": 17.43, "female": 0.91, "ses": 1.06, "pretest": 0.92, "rural": 1.04}
+WEIGHTS = {"within_weight": "student_weight", "cluster_weight": "school_weight"}
 TOTAL_VARIANCE = 60
 SIZE_EDGES = np.array([16, 25, 50, 100, 150, 200, 601])
 SIZE_SHARES = [0.0569, 0.1149, 0.4353, 0.2548, 0.0859, 0.0522]
@@ -78,13 +79,18 @@ def unweighted(data: pd.DataFrame) -> Any:
     return nw.lmm(FORMULA, data, method="ml", se="robust")
 
 
-def weighted(data: pd.DataFrame, scale: str, method: str = "ml") -> Any:
-    survey = nw.Survey(within_weight="student_weight", cluster_weight="school_weight", scale=scale)
-    return nw.lmm(FORMULA, data, method=method, survey=survey)
+def weighted(data: pd.DataFrame, scale: str) -> Any:
+    """As published: pseudo-ML with the sandwich."""
+    return nw.lmm(FORMULA, data, se="robust", survey=nw.Survey(**WEIGHTS, scale=scale))
 
 
 def cluster_only(data: pd.DataFrame) -> Any:
-    return nw.lmm(FORMULA, data, method="ml", survey=nw.Survey(cluster_weight="school_weight"))
+    return nw.lmm(FORMULA, data, se="robust", survey=nw.Survey(cluster_weight="school_weight"))
+
+
+def by_default(data: pd.DataFrame, method: str) -> Any:
+    """With nestwise's own scaling and jackknife."""
+    return nw.lmm(FORMULA, data, method=method, survey=nw.Survey(**WEIGHTS))
 
 
 study = nw.Study(
@@ -97,8 +103,9 @@ study = nw.Study(
     methods={
         "unweighted": unweighted,
         **{scale: partial(weighted, scale=scale) for scale in ("raw", "cluster", "effective")},
-        "pairwise": partial(weighted, scale="raw", method="pairwise"),
+        "pairwise": partial(by_default, method="pairwise"),
         "cluster_only": cluster_only,
+        "cluster_jackknife": partial(by_default, method="ml"),
     },
     replications=1000,
     seed=2019,
