@@ -17,8 +17,8 @@ import numpy as np
 from designs import Design, design
 
 import nestwise as nw
-from nestwise.engine.ascent import Ascent
-from nestwise.engine.compiled import computing
+from nestwise.engine.numerics.compiled import computing
+from nestwise.engine.optimise.ascent import Ascent
 
 SLOW = 30  # seconds of CPU
 

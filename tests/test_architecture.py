@@ -9,14 +9,15 @@ import nestwise
 
 ROOT = Path(nestwise.__file__).parent
 BASE = {"arrays", "errors", "options", "progress", "text", "vocabulary", "__version__"}
+LAYERS = ["parameters", "inference", "results", "models", "analysis"]  # each may import those before it
 ALLOWED = {
     "engine": {"arrays", "progress"},
     "data": BASE,
     "report": BASE,
-    "inference": BASE | {"engine", "data"},
-    "models": BASE | {"engine", "data", "inference", "report"},
-    "analysis": BASE | {"engine", "data", "inference", "report", "models"},
-    "studies": BASE | {"engine", "data", "inference", "report", "models", "analysis", "nestwise"},
+    "parameters": BASE | {"engine"},
+    "inference": BASE | {"engine", "data", "parameters"},
+    **{layer: BASE | {"engine", "data", "report", *LAYERS[:place]} for place, layer in enumerate(LAYERS) if place > 1},
+    "studies": BASE | {"engine", "data", "report", *LAYERS, "nestwise"},
 }
 
 

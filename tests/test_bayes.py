@@ -10,7 +10,7 @@ from linear_data import block
 from numpy.testing import assert_allclose
 
 import nestwise as nw
-from nestwise.inference import chains
+from nestwise.inference.bayes import chains
 
 DATA, FEW = schools(), schools(8)
 

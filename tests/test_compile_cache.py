@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import nestwise.engine
-from nestwise.engine import cache
+from nestwise.engine.numerics import cache
 
-HEAD = "from nestwise.engine.compiled import kernel, subkernel\n"
+HEAD = "from nestwise.engine.numerics.compiled import kernel, subkernel\n"
 FILES = {
     "toy_constant": "STEP = 1\n",
     "toy_inner": HEAD + "from nestwise.engine.toy_constant import STEP\n@subkernel\ndef inner(x): return x + STEP\n",

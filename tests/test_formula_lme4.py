@@ -239,7 +239,9 @@ def test_one_computed_outcome_is_fitted(left, made):
     assert_same_fit(nw.lmm(f"{left} ~ x", DATA), nw.lmm("made ~ x", DATA.assign(made=DATA.eval(made))))
 
 
-@pytest.mark.parametrize("labels", [("[1,2)", "[2,4)", "[4,5]"), ("day:early", "day:late", "x:z"), ("a) no", "b] yes", "c=(")])
+@pytest.mark.parametrize(
+    "labels", [("[1,2)", "[2,4)", "[4,5]"), ("day:early", "day:late", "x:z"), ("a) no", "b] yes", "c=(")]
+)
 def test_terms_are_found_whatever_their_categories_are_called(labels):
     data = DATA.assign(a=DATA["a"].map(dict(zip("pqr", labels, strict=True))))
     odd, plain = ml("a * x", data), ml("a * x")

@@ -201,7 +201,7 @@ def test_value_added_ranks_the_random_effects():
 def test_taking_points_one_at_a_time_changes_nothing(monkeypatch):
     together = nw.lmm(DEEP, DATA)
     table, effects = together.tidy(), together.random_effects("school")
-    monkeypatch.setattr("nestwise.engine.hierarchy.NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr("nestwise.engine.linear.hierarchy.NUMBERS_AT_ONCE", 1)
     singly = nw.lmm(DEEP, DATA)
     pd.testing.assert_frame_equal(singly.tidy(), table, rtol=1e-5)
     assert_allclose(singly.random_effects("school"), effects, rtol=1e-5)

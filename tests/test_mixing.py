@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from nestwise.inference.mixing import diagnose
+from nestwise.inference.bayes.diagnostics import diagnose
 
 
 def simulated_chains(chains, draws, memory):

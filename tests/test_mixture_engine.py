@@ -8,7 +8,7 @@ import pytest
 from mixture_data import CASES, ITEMS, Naive, assert_same_estimates, fitted, rows_of, simulated_items
 
 import nestwise as nw
-from nestwise.engine.quadrature import Rule
+from nestwise.engine.quadrature.adaptive import Rule
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -80,7 +80,7 @@ def test_a_shard_without_weight_adds_nothing():
 @pytest.mark.parametrize("name", ["scaled slope", "predictors at both levels"])
 def test_shards_and_threads_change_nothing(name, monkeypatch):
     whole, data = fitted(name)
-    monkeypatch.setattr("nestwise.engine.people.SHARD", 80)
+    monkeypatch.setattr("nestwise.engine.mixture.data.SHARD", 80)
     tables = []
     for threads in "13":
         monkeypatch.setenv("NESTWISE_THREADS", threads)

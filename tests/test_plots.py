@@ -14,9 +14,9 @@ from scipy import stats
 from test_study_support import small_study
 
 import nestwise as nw
-from nestwise.models.figures import kinds
-from nestwise.models.figures.residuals import quantile_residuals
 from nestwise.report.plots import chains, choices, diagnostics, intervals, study
+from nestwise.results.figures import kinds
+from nestwise.results.figures.residuals import quantile_residuals
 
 ITEMS = ["a", "b", "c", "d"]
 
@@ -280,7 +280,7 @@ def test_study_scores():
 def test_matplotlib_waits_for_a_figure_and_pyplot_is_never_needed():
     script = (
         "import sys, nestwise as nw; nw.lmm, nw.side_by_side; assert 'matplotlib' not in sys.modules;"
-        "from nestwise.models.figures import Plot; Plot.sized(1)._repr_png_();"
+        "from nestwise.results.figures import Plot; Plot.sized(1)._repr_png_();"
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -9,7 +9,7 @@ import xlsxwriter
 from pandas.testing import assert_frame_equal
 
 from nestwise import InputError
-from nestwise.data.files import read
+from nestwise.data.files.read import read
 
 DATA = pd.DataFrame(
     {

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from nestwise import InputError
-from nestwise.data.delimited import _columns, _rows
-from nestwise.data.files import read
-from nestwise.data.layout import Layout, data_rows
+from nestwise.data.files.delimited import _columns, _rows
+from nestwise.data.files.layout import Layout, data_rows
+from nestwise.data.files.read import read
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -93,7 +93,7 @@ def test_the_cells_are_those_that_the_csv_module_finds(table):
 def test_the_shortcut_for_plain_numbers_changes_nothing(path, cells, options):
     content = "".join(f"1;{cell}\n" for cell in cells).join(["a;b\n", ""]).encode()
     fast = outcome(path, content, **options)
-    with patch("nestwise.data.cells._plain_numbers", return_value=None):
+    with patch("nestwise.data.files.cells._plain_numbers", return_value=None):
         slow = outcome(path, content, **options)
     if isinstance(slow, str):
         assert fast == slow

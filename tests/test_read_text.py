@@ -12,7 +12,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from nestwise import InputError
-from nestwise.data.files import read
+from nestwise.data.files.read import read
 
 CLEAN = "school,town,math,books\n007,Zürich,1234.5,10\n7,None,-2.25,1200\n12,São Paulo,,3\n"
 EXPECTED = pd.DataFrame(

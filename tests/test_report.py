@@ -15,8 +15,8 @@ import pytest
 from test_plots import ITEMS, fitted, pupils, waves
 
 import nestwise as nw
-from nestwise.models.methods import methods
 from nestwise.report.summary import Summary
+from nestwise.results.methods import methods
 
 MARKUP = '<script>document.title="ran"</script><img src="x"> & 数学\x01'
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from nestwise.engine.integrand import MIXTURE
-from nestwise.engine.lanes import from_lanes, in_lanes, lanes, lanes_like, numbers
-from nestwise.engine.quadrature import LATTICE, LONG, SKIP, Rule, integrate, monomials
-from nestwise.engine.random import normals
-from nestwise.engine.sparse import Sparse
+from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes, lanes, lanes_like, numbers
+from nestwise.engine.numerics.simd.random import normals
+from nestwise.engine.numerics.simd.sparse import Sparse
+from nestwise.engine.quadrature.adaptive import LATTICE, LONG, SKIP, Rule, integrate, monomials
+from nestwise.engine.quadrature.integrand import MIXTURE
 
 
 @numba.njit

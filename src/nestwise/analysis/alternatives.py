@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
-from nestwise.models.result import Result
 from nestwise.report.estimates import beside
 from nestwise.report.summary import Printable
+from nestwise.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

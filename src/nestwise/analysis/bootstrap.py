@@ -10,9 +10,9 @@ from nestwise.analysis.compare import require_comparable
 from nestwise.analysis.workers import spread
 from nestwise.arrays import Floats
 from nestwise.errors import InputError
-from nestwise.models.fit import Fit
 from nestwise.options import at_least, checked
 from nestwise.report.summary import Printable, Summary, number
+from nestwise.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)

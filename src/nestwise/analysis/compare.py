@@ -9,10 +9,10 @@ import pandas as pd
 from nestwise.arrays import Floats
 from nestwise.errors import InputError
 from nestwise.inference.ratio import likelihood_ratio, nested
-from nestwise.models.fit import Fit
-from nestwise.models.generalised import GeneralisedModel
-from nestwise.models.result import Result
+from nestwise.models.glmm.model import GeneralisedModel
 from nestwise.report.summary import Table
+from nestwise.results.fit import Fit
+from nestwise.results.result import Result
 
 
 def compare(*fits: Any, **named: Any) -> Table:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nestwise.arrays import Bools, Floats
 from nestwise.data.frame import column_names, take_columns
-from nestwise.data.nesting import Level
+from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError, count, some
 from nestwise.inference import anova

@@ -12,8 +12,8 @@ from nestwise.analysis.bootstrap import bootstrap_test
 from nestwise.analysis.workers import spread
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError
-from nestwise.models.labels import count_classes
-from nestwise.models.mixture_fit import MixtureFit
+from nestwise.models.mixtures.labels import count_classes
+from nestwise.models.mixtures.result import MixtureFit
 from nestwise.options import at_least, check_options
 from nestwise.report.summary import Printable, Section, Summary
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from nestwise.analysis.alternatives import Alternatives
 from nestwise.errors import InputError
-from nestwise.models.bayes import BayesFit
-from nestwise.models.result import Result
 from nestwise.options import checked
 from nestwise.report.summary import Section, Summary
+from nestwise.results.bayes import BayesFit
+from nestwise.results.result import Result
 
 USUAL = ("half_t", "inverse_gamma(0.001, 0.001)", "inverse_gamma(-1, 0)", "uniform(0, 1000)")
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from nestwise.analysis.workers import spread
 from nestwise.arrays import Bools, Floats
-from nestwise.engine.compiled import computing
+from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import InputError, some
 from nestwise.inference.totals import design_effect
-from nestwise.models.mixture_fit import MixtureFit
-from nestwise.models.profiles import ProfileModel
+from nestwise.models.lca.model import LatentClassModel
+from nestwise.models.mixtures.result import MixtureFit
 from nestwise.options import at_least, checked
 from nestwise.report.summary import Table
 
@@ -37,7 +37,7 @@ def bivariate_residuals(fit: MixtureFit, *, bootstrap: int = 0, seed: int | None
         The seed of the simulation.
     """
     at_least(0, bootstrap=bootstrap)
-    if not isinstance(fit.model, ProfileModel):
+    if not isinstance(fit.model, LatentClassModel):
         raise InputError("Bivariate residuals are for fits of lca.")
     names = [*fit.model.coding.categories, *fit.model.coding.continuous]
     if not 2 <= len(names) <= MOST_ITEMS:
@@ -67,13 +67,13 @@ def _draw(fit: MixtureFit[Any], seed: np.random.SeedSequence) -> Floats:
         return np.nan * _residuals(fit)[0]
 
 
-def _residuals(fit: MixtureFit[ProfileModel]) -> tuple[Floats, Floats]:
+def _residuals(fit: MixtureFit[LatentClassModel]) -> tuple[Floats, Floats]:
     with computing():
         parts = [_statistics(estimate.model, estimate.optimum.theta) for estimate in fit.estimates]
     return np.mean([part[:, 0] / part[:, 1] for part in parts], axis=0), parts[0][:, 1].astype(int)
 
 
-def _statistics(model: ProfileModel, theta: Floats) -> Floats:
+def _statistics(model: LatentClassModel, theta: Floats) -> Floats:
     """Pearson's χ² for two categorical items. With a continuous one, the score statistic of a covariance."""
     assert model.posterior is not None
     posterior, weights = model.posterior.classes, model.mixture.people.overall_weights
@@ -109,7 +109,7 @@ class _Item(NamedTuple):
     answered: Bools  # (persons,)
 
 
-def _items(model: ProfileModel, theta: Floats) -> list[_Item]:
+def _items(model: LatentClassModel, theta: Floats) -> list[_Item]:
     blocks = model.mixture.layout.split(theta[None])
     answers = model.answers
     indicators = answers.take(np.arange(model.sample.n_persons)).indicators

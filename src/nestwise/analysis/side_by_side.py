@@ -9,9 +9,6 @@ import pandas as pd
 
 from nestwise.analysis.compare import require_comparable
 from nestwise.errors import InputError
-from nestwise.models.fit import Fit
-from nestwise.models.page import inputs
-from nestwise.models.result import Result
 from nestwise.options import at_least, check_options
 from nestwise.report.document import standalone
 from nestwise.report.estimates import TITLES, Wording, informative_rows
@@ -19,6 +16,9 @@ from nestwise.report.journal import Cell, Journal, Row
 from nestwise.report.naming import KEYS, parameter_names, variable_name
 from nestwise.report.save import csv_text, save_tables, write_atomically
 from nestwise.report.summary import Printable, number
+from nestwise.results.fit import Fit
+from nestwise.results.page import inputs
+from nestwise.results.result import Result
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value"]
 CRITERIA = {"aic": "AIC", "bic": "BIC", "entropy": "Entropy", "cluster_entropy": "Entropy of cluster classes"}

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.nesting import Level
+from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
-from nestwise.engine.compiled import computing
+from nestwise.engine.numerics.compiled import computing
 from nestwise.inference.effects import Predicted
-from nestwise.inference.seam import Effect
+from nestwise.inference.model import Effect
 from nestwise.inference.table import quantile
-from nestwise.models.added_value import added_value
-from nestwise.models.result import Result
 from nestwise.options import checked
 from nestwise.report.estimates import Wording
 from nestwise.report.summary import Table
+from nestwise.results.result import Result
+from nestwise.results.value_added import added_value
 
 COLUMNS = ("label", "estimate", "se", "lower", "upper", "persons", "rows", "rank", "quintile")  # an id gives way
 DRAWS = 4000

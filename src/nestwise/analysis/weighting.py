@@ -8,17 +8,17 @@ import pandas as pd
 
 from nestwise.analysis.alternatives import Alternatives
 from nestwise.arrays import Floats
-from nestwise.data.weights import Weighting
-from nestwise.engine.compiled import computing
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import InputError
 from nestwise.inference.anova import intraclass
 from nestwise.inference.covariance import Estimate
 from nestwise.inference.informativeness import informativeness
-from nestwise.models.fit import Fit
-from nestwise.models.observed_means import ObservedModel
-from nestwise.models.profiles import ProfileModel
+from nestwise.models.contextual.observed_means import ObservedModel
+from nestwise.models.lca.model import LatentClassModel
 from nestwise.options import checked
 from nestwise.report.summary import Section, Summary, number
+from nestwise.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,6 +122,6 @@ def _design_effect(fit: Fit[Any]) -> float:
     values = fit.model.outcomes()
     if clusters is None:
         return np.nan
-    outcomes = values if isinstance(fit.model, ProfileModel) else values[:1]
+    outcomes = values if isinstance(fit.model, LatentClassModel) else values[:1]
     icc = np.nanmean([intraclass(row, clusters.offsets) for row in outcomes])
     return float(1 + (clusters.sizes.mean() - 1) * max(icc, 0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from nestwise import progress
-from nestwise.engine.compiled import cores
+from nestwise.engine.numerics.compiled import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.other_rows import refuse_other_rows
-from nestwise.data.quantities import Reading, readings
-from nestwise.data.spellings import refuse_two_spellings, same_name
+from nestwise.data.checks.other_rows import refuse_other_rows
+from nestwise.data.checks.quantities import Reading, readings
+from nestwise.data.checks.spellings import refuse_two_spellings, same_name
 from nestwise.errors import InputError, count, some, unknown
 
 # 9, 97, 98, 99, 997 and so on, of either sign. 7 and 8 are too common as real answers.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
+from nestwise.data.checks.quantities import Reading, readings
 from nestwise.data.frame import Columns, plain
-from nestwise.data.quantities import Reading, readings
 from nestwise.errors import InputError, some, subject
 
 MOST_CATEGORIES = 30

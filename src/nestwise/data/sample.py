@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.formula import Group
+from nestwise.data.formula.terms import Group
 from nestwise.data.frame import Columns, suspect_code, take_data
-from nestwise.data.nesting import Level, nest
-from nestwise.data.survey import NO_SURVEY, Survey
+from nestwise.data.groupings import Level, nest
+from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestwise.data.checks.other_rows import refuse_other_rows
 from nestwise.data.frame import Columns, column_names, has_columns, take_columns
-from nestwise.data.other_rows import refuse_other_rows
 from nestwise.errors import InputError, some
 
 

@@ -8,11 +8,11 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from nestwise.arrays import Bools, Floats
-from nestwise.engine.optimum import Optimum
-from nestwise.inference.parameters import Label, Parameters
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.inference.model import Model
 from nestwise.inference.resampling import Resamples, effective_df, jackknife, replicated
 from nestwise.inference.sandwich import compact, design_deviations, influence
-from nestwise.inference.seam import Model
+from nestwise.parameters.names import Label, Parameters
 
 Errors = Literal["model", "robust", "jackknife"]  # a survey's replicates take the place of the last two
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.nesting import Level
+from nestwise.data.groupings import Level
 from nestwise.inference.covariance import Estimate
-from nestwise.inference.seam import Effect, Model
+from nestwise.inference.model import Effect, Model
 
 
 @dataclass(frozen=True)

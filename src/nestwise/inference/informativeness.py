@@ -13,8 +13,8 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.inference.covariance import Estimate
+from nestwise.inference.model import Model
 from nestwise.inference.sandwich import influence
-from nestwise.inference.seam import Model
 
 FLIPS = 4999
 # Scaled weights bias these blocks even when they are not informative, so they are not tested.

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from nestwise.arrays import Floats
-from nestwise.engine.compiled import computing
+from nestwise.engine.numerics.compiled import computing
 from nestwise.inference.covariance import Estimate
-from nestwise.inference.parameters import Label, Range
+from nestwise.inference.model import Model
 from nestwise.inference.sandwich import design_deviations, influence
-from nestwise.inference.seam import Model
+from nestwise.parameters.names import Label, Range
 from nestwise.vocabulary import ON_OUTCOME
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from nestwise import progress
 from nestwise.arrays import Floats, Ints
-from nestwise.data.weights import Tiers, Weighting
-from nestwise.engine.optimum import Optimum
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.inference.model import Model
 from nestwise.inference.sandwich import compact, design_deviations, influence
-from nestwise.inference.seam import Model
 
 # A refit differs from its linear approximation by about the unit's leverage. So among many units, only those that
 # carry a noticeable share of some variance are refitted, and the work stays linear in the size of the data.

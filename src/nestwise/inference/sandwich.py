@@ -3,10 +3,10 @@
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.weights import SamplingUnits
-from nestwise.engine.optimum import Optimum
+from nestwise.data.survey.weights import SamplingUnits
+from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import InputError
-from nestwise.inference.seam import Model
+from nestwise.inference.model import Model
 
 
 def influence(model: Model, optimum: Optimum) -> Floats:

@@ -6,10 +6,10 @@ from scipy import special
 
 from nestwise.arrays import Bools, Floats
 from nestwise.errors import some
+from nestwise.inference.bayes.diagnostics import ordered_quantile
 from nestwise.inference.covariance import Quantities
-from nestwise.inference.mixing import ordered_quantile
-from nestwise.inference.parameters import Label, Range
 from nestwise.options import require_level
+from nestwise.parameters.names import Label, Range
 
 TEXT = pd.Series([""]).dtype  # whatever this pandas uses for text
 EDGE = 1e-7  # a proportion this near 0 or 1 is on the boundary

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.weights import Weighting
+from nestwise.data.survey.weights import Weighting
 from nestwise.inference.covariance import design_deviations
 
 

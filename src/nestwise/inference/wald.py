@@ -8,14 +8,14 @@ import pandas as pd
 from scipy import special
 
 from nestwise.arrays import Bools, Floats
-from nestwise.data.design import Column
-from nestwise.data.expressions import expression
-from nestwise.data.formula import Term, parse_terms
+from nestwise.data.formula.design import Column
+from nestwise.data.formula.expressions import expression
+from nestwise.data.formula.terms import Term, parse_terms
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Estimate, Quantities
-from nestwise.inference.parameters import Label
 from nestwise.inference.pooling import pool
 from nestwise.inference.resampling import joint_df
+from nestwise.parameters.names import Label
 from nestwise.vocabulary import COEFFICIENTS
 
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within

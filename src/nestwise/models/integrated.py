@@ -6,18 +6,18 @@ from typing import Self
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.weights import Tiers, Weighting
-from nestwise.engine import refit
-from nestwise.engine.compiled import in_parallel
-from nestwise.engine.mixture import Mixture
-from nestwise.engine.optimum import Optimum
-from nestwise.engine.quadrature import LATTICE, MOST_DIMENSIONS, orders
-from nestwise.engine.search import Search
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.mixture import refit
+from nestwise.engine.mixture.likelihood import Mixture
+from nestwise.engine.mixture.search.loop import Search
+from nestwise.engine.numerics.compiled import in_parallel
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.engine.quadrature.adaptive import LATTICE, MOST_DIMENSIONS, orders
 from nestwise.errors import InputError, count
-from nestwise.inference.parameters import Parameters
-from nestwise.inference.seam import Effects, Model
-from nestwise.models import diagnosis
-from nestwise.models.classes import person_weights
+from nestwise.inference.model import Effects, Model
+from nestwise.models.mixtures import diagnosis
+from nestwise.models.mixtures.classes import person_weights
+from nestwise.parameters.names import Parameters
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
-from nestwise.data.basis import whiten
-from nestwise.data.design import Design, Recipe, random_blocks
-from nestwise.data.expressions import Expression
-from nestwise.data.formula import Formula, Term
+from nestwise.data.formula.basis import whiten
+from nestwise.data.formula.design import Design, Recipe, random_blocks
+from nestwise.data.formula.expressions import Expression
+from nestwise.data.formula.terms import Formula, Term
+from nestwise.data.formula.typical import Typical
 from nestwise.data.frame import Columns, column_names, complete_rows, given_columns
-from nestwise.data.nesting import Level
+from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
-from nestwise.data.typical import Typical
-from nestwise.data.weights import Weighting
-from nestwise.engine.effects import Factor
-from nestwise.engine.hierarchy import Hierarchy
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.linear.hierarchy import Hierarchy
 from nestwise.errors import InputError, some, unknown
-from nestwise.inference.seam import Effect
+from nestwise.inference.model import Effect
 
 MOST_EFFECTS = 30  # at one level
 
@@ -31,7 +31,7 @@ class RandomPart:
 
     level: Level
     designs: tuple[Design, ...]
-    factor: Factor
+    factor: CholeskyPattern
     transform: Floats
 
     @classmethod
@@ -46,7 +46,7 @@ class RandomPart:
             block = slice(len(blocks), len(blocks) + len(recipe))
             transform[block, block] = whiten(recipe.matrix(out[block]), recipe.design.names, where)
             blocks += [block.start] * len(recipe)
-        part = cls(level, tuple(recipe.design for recipe in recipes), Factor(tuple(blocks)), transform)
+        part = cls(level, tuple(recipe.design for recipe in recipes), CholeskyPattern(tuple(blocks)), transform)
         if repeated := {name for name in part.names if part.names.count(name) > 1}:
             raise InputError(
                 f"{level.name} has the random term {some(repeated)} twice. Write (0 + x | g) for a slope alone."
@@ -104,7 +104,7 @@ class Linear:
             offsets = tuple(map(Level.children, sample.levels, (None, *sample.levels)))
             hierarchy = Hierarchy(matrix, offsets, tuple(part.factor for part in random))
         else:  # an ordinary regression: every row is a unit, with no effects
-            hierarchy = Hierarchy(matrix, (np.arange(len(columns) + 1),), (Factor(()),))
+            hierarchy = Hierarchy(matrix, (np.arange(len(columns) + 1),), (CholeskyPattern(()),))
         return cls(formula, sample, design, transform, random, hierarchy, origin, unit)
 
     def require_units(self, singletons: bool) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.design import Design
-from nestwise.data.formula import Formula
+from nestwise.data.formula.design import Design
+from nestwise.data.formula.terms import Formula
 from nestwise.data.sample import Sample
 from nestwise.inference.anova import cross_products
 from nestwise.studies.planning.values import Values

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import softmax
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.design import Design
+from nestwise.data.formula.design import Design
 from nestwise.data.sample import Sample
-from nestwise.engine.quadrature import grid
+from nestwise.engine.quadrature.adaptive import grid
 from nestwise.studies.planning.values import Values, distribution
 
 NEVER = 1e-300  # the share of an empty class, so that it has a logit

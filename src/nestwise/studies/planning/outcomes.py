@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import expit
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.design import Design, random_blocks
-from nestwise.data.formula import Formula
+from nestwise.data.formula.design import Design, random_blocks
+from nestwise.data.formula.terms import Formula
 from nestwise.data.frame import Columns, plain
 from nestwise.data.sample import Sample
 from nestwise.studies.planning.membership import choose

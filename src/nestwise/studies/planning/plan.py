@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 import nestwise as nw
-from nestwise.data.design import Design
-from nestwise.data.formula import Formula, Group, parse
+from nestwise.data.formula.design import Design
+from nestwise.data.formula.terms import Formula, Group, parse
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError
-from nestwise.models.contextual import Contextual
-from nestwise.models.glmm import GeneralisedFit
-from nestwise.models.mixture_fit import MixtureFit
-from nestwise.models.profiles import ProfileModel
-from nestwise.models.result import Call, Result
+from nestwise.models.contextual.spec import Contextual
+from nestwise.models.glmm.spec import GeneralisedFit
+from nestwise.models.lca.model import LatentClassModel
+from nestwise.models.mixtures.result import MixtureFit
+from nestwise.results.result import Call, Result
 from nestwise.studies.planning.context import Context
 from nestwise.studies.planning.membership import Membership
 from nestwise.studies.planning.outcomes import Answers, Regression, random_designs
@@ -84,7 +84,7 @@ class Plan:
         shape = membership.shape if membership else (1, 1)
         groups = [level.group for level in sample.levels]
         outcomes: Regression | Answers | Context
-        if isinstance(mixture, ProfileModel):
+        if isinstance(mixture, LatentClassModel):
             needed = [name for name in sample.variables if name not in call.model]
             outcomes = Answers.of(mixture.coding, values, shape[1])
         else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.errors import InputError, some, unknown
-from nestwise.inference.parameters import Label
+from nestwise.parameters.names import Label
 from nestwise.studies.records import key
 from nestwise.vocabulary import COEFFICIENTS
 

@@ -1,0 +1,1 @@
+"""Relating fitted classes to other variables."""

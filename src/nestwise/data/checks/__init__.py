@@ -1,0 +1,1 @@
+"""Guards on a column, where a model uses it."""

@@ -1,0 +1,207 @@
+"""Rows that are not data: totals, means and subtotals, and headers below the first."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.files.numerals import is_number
+from nestwise.errors import InputError, some
+
+_SUMMARY = (
+    r"(?:sub-?|grand )?totals?|sum|mean|average|avg|median|std\.? ?dev\w*|standard deviation|overall|"
+    r"(?:ins)?gesamt\w*|(?:zwischen)?summe|mittelwert|durchschnitt|moyenne|somme|totale|totaal|suma|promedio|média|"
+    r"gemiddelde|summa|итого|всего|合计|总计|合計|平均"
+)
+_LABEL = rf"\W*(?:{_SUMMARY})\W*(?:\(.*\))?"  # the whole cell, as in "Total:" or "Mean (all pupils)"
+_CERTAIN = r"sub-?total|grand total|zwischensumme"  # never the name of a category
+_STATISTIC = r"n|count|min|max|minimum|maximum|sd|std|all"  # also names and answers, so labels only among numbers
+_MENTION = rf"(?:^|[\s(*_-])(?:{_SUMMARY}|all)(?:$|[\s.:)*_-])|^\s*(?:{_STATISTIC})\s*$"  # as in "School 3 total"
+
+_GLANCE = 1000  # cells that show what a column holds
+_LABEL_COLUMNS = 2  # text columns at the left that are searched for labels, even if no model uses them
+_HEADER_ROWS = 3  # survey tools add one or two
+_FOOT = 8  # rows at the end that may be summaries and notes
+_ROUNDING = 0.02  # in SDs: a summary that is rounded more than this cannot be told from a chance match
+_REPEATS = 5  # a column holds answers, not names, if its values occur this often on average
+_FEW_ROWS = 10  # below this, a value that occurs once or equals a sum is no surprise
+
+
+def refuse_other_rows(frame: pd.DataFrame, used: Iterable[Any], unit: str = "the row with index") -> None:
+    """Stop at rows that are not data. The message calls a row ``unit``, followed by its index."""
+    wanted = set(used)
+    dtypes = frame.dtypes
+    in_use = [i for i, name in enumerate(frame.columns.tolist()) if name in wanted]
+    textual = [i for i, dtype in enumerate(dtypes.tolist()) if dtype.kind in "OU"]
+    searched = sorted({*textual[:_LABEL_COLUMNS], *set(textual).intersection(in_use)})
+    texts = [frame.iloc[:, i] for i in searched]
+    labels = [*texts, frame.index.to_series()] if frame.index.dtype.kind == "O" and frame.index.nlevels == 1 else texts
+    if len(frame) < 2:
+        return
+
+    def refuse(rows: Ints, finding: str) -> InputError:
+        others = f" So {'does' if len(rows) == 2 else 'do'} {some(frame.index[rows[1:]])}." if len(rows) > 1 else ""
+        return InputError(
+            f"{unit.capitalize()} {frame.index[rows[0]]} {finding}.{others} Delete such rows, or change the text "
+            "if they are data."
+        )
+
+    if texts and len(rows := _header_rows(frame, texts)):
+        cells = (repr(cell) for column in texts if isinstance(cell := column.iloc[rows[0]], str))
+        raise refuse(rows, f"holds {some(cells, 3)}, and looks like another header")
+    for column in labels:
+        if len(rows := _summary_rows(column, frame, in_use)):
+            raise refuse(rows, f"is labelled {column.iloc[rows[0]]!r}, and looks like a summary of other rows")
+    if _ends_in_totals(frame, in_use):
+        raise InputError(f"{unit.capitalize()} {frame.index[-1]} holds the totals of the rows above it. Delete it.")
+
+
+def _header_rows(frame: pd.DataFrame, texts: list[pd.Series]) -> Ints:
+    """Rows that repeat the columns' names, and first rows that hold a survey's questions."""
+    heads = [column.array[:_GLANCE].to_numpy(object, na_value=None).tolist() for column in texts]
+    rows = [row for row in range(min(_HEADER_ROWS, len(frame))) if _holds_questions(frame, heads, row)]
+    if len(texts) > 1 and (repeats := _equals(texts[0], texts[0].name)).any():
+        rows.extend(np.flatnonzero(repeats & _equals(texts[1], texts[1].name)))
+    return np.unique(rows).astype(int)
+
+
+def _holds_questions(frame: pd.DataFrame, heads: list[list[Any]], row: int) -> bool:
+    """Whether a row has text of its own in every column that otherwise holds numbers or a few answers."""
+    strangers = []
+    for head in heads:
+        cell = head[row]
+        if not isinstance(cell, str):
+            continue
+        if cell.startswith('{"ImportId"'):  # Qualtrics
+            return True
+        if is_number(cell.strip()):
+            return False
+        below = [value for value in head[_HEADER_ROWS:] if value is not None]
+        answers = list(dict.fromkeys(map(str, below)))
+        if len(below) >= _FEW_ROWS and (_REPEATS * len(answers) <= len(below) or _mostly_numbers(answers)):
+            if head.count(cell) > 1:
+                return False
+            strangers.append(cell)
+    if any(cell.rstrip().endswith("?") and " " in cell for cell in strangers):
+        return True
+    if len(strangers) < 2:
+        return False
+    if "Response" in strangers:  # SurveyMonkey
+        return True
+    are_sentences = all(len(cell.split()) > 2 for cell in strangers)
+    has_numbers = frame.iloc[[row]].select_dtypes("number").notna().any(axis=None)
+    return len(set(strangers)) > 1 and (are_sentences or not has_numbers)  # one person may refuse every question
+
+
+def _summary_rows(column: pd.Series, frame: pd.DataFrame, in_use: list[int]) -> Ints:
+    """The rows whose label mentions a summary, if their place or their values bear that out."""
+    try:
+        texts = pa.array(column.array.astype("string[pyarrow]"))
+    except UnicodeError:  # binary data hold no labels
+        return np.zeros(0, int)
+    kinds = texts.drop_null().unique()
+    mentions = compute.match_substring_regex(compute.utf8_lower(kinds), _MENTION)
+    if not mentions.true_count:
+        return np.zeros(0, int)
+    labelled = np.asarray(compute.is_in(texts, kinds.filter(mentions)))
+    others = kinds.filter(compute.invert(mentions))[:_GLANCE].to_pylist()
+    among_numbers = _mostly_numbers(others)
+    is_key = among_numbers and len(others) >= _FEW_ROWS  # ids or measurements, not the answers to an item
+    foot = _foot(frame, labelled)
+    sums = _Sums(_numbers(frame, in_use), labelled)
+
+    places = pd.Series(np.flatnonzero(labelled))
+    for text, group in places.groupby(np.asarray(texts.filter(labelled)), sort=False):
+        rows = group.to_numpy()
+        label = str(text).lower()
+        is_label = re.fullmatch(_LABEL, label) is not None
+        ends_table = len(rows) == 1 and rows[0] >= foot
+        if (ends_table and (is_label or among_numbers)) or (is_label and (is_key or re.search(_CERTAIN, label))):
+            return rows
+        tried = rows[:_FEW_ROWS].tolist()
+        if 3 * sum(map(sums.summarises, tried)) > 2 * len(tried):  # not all: a tiny cluster's mean proves nothing
+            return rows
+    return np.zeros(0, int)
+
+
+def _foot(frame: pd.DataFrame, labelled: Bools) -> int:
+    """The row from which a table holds only labelled rows and notes. A short table has no foot."""
+    if len(frame) <= _FEW_ROWS:
+        return len(frame)
+    is_note = (frame.iloc[-_FOOT:].notna().sum(axis=1).to_numpy() <= 1) & (frame.shape[1] > 1)
+    is_data = ~labelled[-_FOOT:] & ~is_note
+    return len(frame) - _FOOT + int(np.flatnonzero(is_data).max(initial=-1)) + 1
+
+
+class _Sums:
+    """The sums and means that a summary row could hold: those of all unlabelled rows, or of a run of them."""
+
+    def __init__(self, numbers: Floats, labelled: Bools) -> None:
+        self.numbers = numbers
+        self.data = np.flatnonzero(~labelled)
+        self.edges = np.r_[0, np.flatnonzero(np.diff(self.data) > 1) + 1, len(self.data)]  # of the runs, in data
+        self._moments: dict[tuple[int, int], list[tuple[int, float, float]]] = {}
+
+    def summarises(self, row: int) -> bool:
+        """Whether most of a row's numbers sum up all the data, or the run above or below it."""
+        edge = int(np.searchsorted(self.edges, np.searchsorted(self.data, row)))
+        neighbours = pairwise(self.edges[max(edge - 1, 0) : edge + 2].tolist())
+        for first, last in [(0, len(self.data)), *neighbours]:
+            matches = list(self._matches(row, first, last))
+            if matches and 2 * sum(matches) >= len(matches):
+                return True
+        return False
+
+    def _matches(self, row: int, first: int, last: int) -> Iterator[bool]:
+        """For each column that varies, whether the cell is its sum or mean, to as many decimals as the cell has."""
+        if (first, last) not in self._moments:
+            columns = (column[np.isfinite(column)] for column in self.numbers[self.data[first:last]].T)
+            self._moments[first, last] = [(len(own), own.sum(), own.std() if len(own) else 0) for own in columns]
+        for cell, (n, total, sd) in zip(self.numbers[row], self._moments[first, last], strict=True):
+            if np.isfinite(cell) and sd > 1e-12 * abs(total):
+                decimals = len(np.format_float_positional(cell, precision=6).partition(".")[2])
+                tolerance = min(0.51 * 10.0**-decimals, _ROUNDING * sd)
+                yield abs(cell - total) <= tolerance or (n > 2 and abs(cell - total / n) <= tolerance)
+
+
+def _ends_in_totals(frame: pd.DataFrame, in_use: list[int]) -> bool:
+    """Whether the last row, whatever its label, holds the sums of two or more columns, and of most."""
+    if len(frame) <= _FEW_ROWS:
+        return False
+    sums = others = 0
+    for i in in_use:
+        column = frame.iloc[:, i].to_numpy()
+        if column.dtype.kind in "iuf" and np.isfinite(last := float(column[-1])):
+            with np.errstate(all="ignore"):
+                total = np.nansum(column[:-1], dtype=float)
+            is_sum = bool(abs(last - total) < 1e-9 * abs(last) and np.count_nonzero(column[:-1]) >= _FEW_ROWS)
+            sums += is_sum
+            others += not is_sum
+            if others > sums + 1:  # the first columns settle it, so an ordinary frame costs two sums
+                return False
+    return sums >= max(2, others)
+
+
+def _numbers(frame: pd.DataFrame, positions: list[int]) -> Floats:
+    """(rows, columns), with NaN for whatever is not a number."""
+    numbers = []
+    for column in (frame.iloc[:, i] for i in positions):
+        if column.dtype.kind == "O" and _mostly_numbers(column.iloc[:_GLANCE].dropna().tolist()):
+            column = pd.to_numeric(column.astype(object), errors="coerce")
+        if column.dtype.kind in "iuf":
+            numbers.append(column.to_numpy(float, na_value=np.nan))
+    return np.reshape(numbers, (len(numbers), len(frame))).T
+
+
+def _equals(column: pd.Series, value: Any) -> Bools:
+    return np.asarray(column.array.isin([value]))
+
+
+def _mostly_numbers(values: list[Any]) -> bool:
+    return 2 * sum(is_number(str(value).strip()) for value in values) > len(values)

@@ -1,0 +1,87 @@
+"""A design's columns for the typical row: numbers at their means, and categories in their proportions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.design import Column, Design
+from nestwise.data.formula.factors import NUMBERS, Evaluated, Piece
+from nestwise.data.frame import Columns
+from nestwise.errors import InputError
+
+STEP = 1e-4  # of a variable's SD, for the slope of a curve in it
+
+
+@dataclass(frozen=True)
+class Typical:
+    columns: Columns
+    weights: Floats  # of the rows
+    at: Mapping[str, Any]  # the variables that are set to other values
+
+    def effect(self, designs: Sequence[Design], term: str) -> Floats:
+        """What each column's coefficient adds to the effect of one of them, or to the level for the intercept.
+
+        A term that the designs lack has no effect.
+        """
+        every = [column for design in designs for column in design.columns]
+        own = next((column for column in every if column.name == term), None)
+        if term == "Intercept":
+            return self._products(designs, (), self.at)
+        if own is None:
+            return np.zeros(len(every))
+        if variable := _slope_variable(own, every, designs):
+            values = self.columns.numbers(variable)
+            here = self._settings(designs, self.at)[variable]
+            step = STEP * values.std()
+            above, below = (self._products(designs, (), {**self.at, variable: here + s}) for s in (step, -step))
+            change = above - below
+            return (change / change[every.index(own)]).round(9)
+        return self._products(designs, own.pieces, self.at)
+
+    def _settings(self, designs: Sequence[Design], at: Mapping[str, Any]) -> dict[str, Any]:
+        settings = {}
+        for name in numeric_variables(designs):
+            if name in at and not (isinstance(at[name], Real) and np.isfinite(at[name])):
+                raise InputError(f"at must give a number for {name!r}, not {at[name]!r}.")
+            settings[name] = float(np.average(self.columns.numbers(name), weights=self.weights))
+        return settings | dict(at)
+
+    def _products(self, designs: Sequence[Design], given: tuple[Piece, ...], at: Mapping[str, Any]) -> Floats:
+        """The mean of each column's other pieces, in the columns that hold the given ones; zero in the rest."""
+        rows = Columns(self.columns.frame.assign(**self._settings(designs, at)), self.columns.rows)
+        means = []
+        for design in designs:
+            values = {}
+            for factor in dict.fromkeys(factor for term in design.terms for factor in term):
+                evaluated = Evaluated.of(factor, rows, design.memory, incomplete=False)
+                for coded in (*evaluated.columns(contrasts=True), *evaluated.columns(contrasts=False)):
+                    values[coded.piece] = coded.values if coded.code is None else coded.values == coded.code
+            for column in design.columns:
+                others = [values[piece] for piece in column.pieces if piece not in given]
+                product = np.prod([np.ones(len(rows)), *others], axis=0)
+                means.append(np.average(product, weights=self.weights) if set(given) <= set(column.pieces) else 0.0)
+        return np.array(means)
+
+
+def numeric_variables(designs: Sequence[Design]) -> list[str]:
+    """The variables that only ever enter as numbers. Those behind C(x) or I(x > 0) have no mean that matters."""
+    as_number: dict[str, bool] = {}
+    for design in designs:
+        for factor in (factor for term in design.terms for factor in term):
+            for name in factor.variables:
+                as_number[name] = as_number.get(name, True) and design.memory[factor] == NUMBERS
+    return [name for name, always in as_number.items() if always]
+
+
+def _slope_variable(own: Column, every: list[Column], designs: Sequence[Design]) -> str | None:
+    """The variable whose slope a column stands for. Of ``x + I(x^2)`` that is the first column's, and only that."""
+    if len(own.pieces) != 1 or len(own.variables) != 1 or own.variables[0] not in numeric_variables(designs):
+        return None
+    (name,) = own.variables
+    first = next(column for column in every if name in column.variables)
+    whole_factor = sum(column.term == own.term for column in every) == 1
+    return name if first is own and whole_factor else None

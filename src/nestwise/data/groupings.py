@@ -1,0 +1,188 @@
+"""Which unit each row belongs to, at every level."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.checks.spellings import is_deliberate, refuse_respelled
+from nestwise.data.formula.terms import Group
+from nestwise.data.frame import Columns
+from nestwise.errors import InputError, count, some
+
+MOST_LEVELS = 10
+
+
+@dataclass(frozen=True)
+class Level:
+    """Units, in the order of the sorted rows."""
+
+    group: Group
+    ids: pd.Index
+    offsets: Ints  # (units + 1,) runs of rows
+    ranks: Ints  # each id's place among the sorted ids
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.group)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def children(self, below: "Level | None") -> Ints:
+        """Runs of the units below, or of the rows."""
+        return self.offsets if below is None else np.searchsorted(below.offsets, self.offsets)
+
+    def require_several(self) -> None:
+        if len(self) < 2:
+            raise InputError(f"All rows used have the same {self.name!r}. This model needs at least two units.")
+
+    def require_two_levels(self, members: int, noun: str) -> None:
+        """Refuse units that leave nothing to compare, between them or within them."""
+        self.require_several()
+        if len(self) == members:
+            raise InputError(
+                f"Every {self.name!r} has one {noun}, so the two levels cannot be told apart. Check that it is the "
+                "column of the clusters."
+            )
+
+    def _varies(self, values: Floats) -> Bools:
+        """For each unit, whether its values differ by more than rounding. Missing ones are ignored."""
+        high, low = np.fmax.reduceat(values, self.offsets[:-1]), np.fmin.reduceat(values, self.offsets[:-1])
+        return high - low > 1e-7 * (np.fmax.reduce(high) - np.fmin.reduce(low)) + 1e-12 * np.abs(high)
+
+    def is_constant(self, values: Floats) -> bool:
+        """Whether values by row never vary within a unit."""
+        return not self._varies(values).any()
+
+    def constant(self, values: Floats, what: str, remedy: str) -> Floats:
+        """One value per unit, from values by row that must not vary within a unit."""
+        if (varies := self._varies(values)).any():
+            raise InputError(
+                f"{what} must have one value per {self.name}, but varies within {varies.sum():,} of them "
+                f"({some(self.ids[varies])}). {remedy}"
+            )
+        return np.maximum.reduceat(values, self.offsets[:-1])
+
+    def positions(self, columns: Columns) -> Ints:
+        """The unit of each of some rows; −1 where it is new or not given."""
+        return self.lookup(np.arange(1.0, len(self) + 1)[None], columns)[0].astype(int) - 1
+
+    def table(self, columns: dict[Any, Any]) -> pd.DataFrame:
+        """Values by unit, under their ids, sorted."""
+        return pd.DataFrame(columns, self.ids).take(np.argsort(self.ranks))
+
+    def lookup(self, values: Floats, columns: Columns) -> Floats:
+        """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
+        if not set(self.group) <= set(columns.frame):
+            return np.zeros((len(values), len(columns)))
+        known_codes, new_codes = [], []
+        for name in self.group:
+            own, fitted = pd.factorize(self.ids.get_level_values(name))
+            codes, new = columns.ids(name)
+            refuse_respelled(name, new, fitted, is_deliberate(columns.frame[name]))
+            known_codes.append(own)
+            new_codes.append(np.append(fitted.get_indexer(new), -1)[codes])
+        unit = pd.MultiIndex.from_arrays(known_codes).get_indexer(pd.MultiIndex.from_arrays(new_codes))
+        return values[:, unit] * (unit >= 0)
+
+
+def identify(columns: Columns, group: Group) -> tuple[Ints, pd.Index]:
+    """Codes by row, and the sorted ids they stand for."""
+    parts = [columns.ids(name) for name in group]
+    if len(parts) == 1:
+        return parts[0]
+    codes = parts[0][0]
+    for more, ids in parts[1:]:
+        codes = pd.factorize(codes * len(ids) + more, sort=True)[0]
+    example = np.empty(codes.max() + 1, int)
+    example[codes] = np.arange(len(codes))
+    return codes, pd.MultiIndex.from_arrays([ids[own[example]] for own, ids in parts])
+
+
+class _Units(NamedTuple):
+    group: Group
+    codes: Ints  # (rows,)
+    ids: pd.Index
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.group)
+
+
+def nest(columns: Columns, groups: list[Group], ordered: bool) -> tuple[Ints, tuple[Level, ...]]:
+    """The rows, sorted into their units, and the levels, lowest first.
+
+    ``ordered`` says that the groups are given lowest first; otherwise the data decide.
+    """
+    if len(groups) > MOST_LEVELS:
+        raise InputError(f"At most {MOST_LEVELS} levels of nesting are supported.")
+    if not groups:
+        return columns.rows, ()
+    found = [_Units(group, *identify(columns, group)) for group in groups]
+    if not ordered:
+        found.sort(key=lambda units: -len(units.ids))
+    lowest = found[0]
+    ancestors = [np.arange(len(lowest.ids))]  # of each lowest unit, at each level
+    for inner, outer in pairwise(found):
+        ancestors.append(_parents(inner, outer, ordered)[ancestors[-1]])
+    order = np.lexsort(ancestors)
+    rank = lowest.codes if len(found) == 1 else np.argsort(order)[lowest.codes]  # of each row's lowest unit
+    ends = np.append(0, np.cumsum(np.bincount(rank)))
+    levels = []
+    for units, ancestor in zip(found, ancestors, strict=True):
+        first = np.flatnonzero(np.diff(ancestor[order], prepend=-1))
+        ranks = ancestor[order][first]
+        levels.append(Level(units.group, units.ids[ranks], ends[np.append(first, len(order))], ranks))
+    already_sorted = (rank[1:] >= rank[:-1]).all()
+    rows = columns.rows if already_sorted else columns.rows[np.argsort(rank, kind="stable")]
+    return rows, tuple(levels)
+
+
+def _parents(inner: _Units, outer: _Units, ordered: bool) -> Ints:
+    """The outer unit of each inner one."""
+    parent = np.empty(len(inner.ids), int)
+    parent[inner.codes] = outer.codes
+    if (parent[inner.codes] != outer.codes).any():
+        raise _not_nested(inner, outer, ordered)
+    if len(inner.ids) == len(outer.ids) and not ordered:
+        raise InputError(
+            f"{inner.name!r} and {outer.name!r} group the rows in the same way, so their variances "
+            "cannot be told apart. Keep one of them."
+        )
+    return parent
+
+
+def _not_nested(inner: _Units, outer: _Units, ordered: bool) -> InputError:
+    ids = inner.ids
+    n_outer = outer.codes.max() + 1
+    pairs = np.unique(inner.codes * n_outer + outer.codes)
+    homes = np.bincount(pairs // n_outer)  # how many outer units each inner id appears in
+    a, b = inner.name, outer.name
+    shared = ids[homes > 1]
+    crossed = "crossed random effects, which are not supported yet"
+    if len(shared) > len(ids) / 2 and homes.max() >= 0.8 * n_outer:
+        if not ordered and np.bincount(pairs % n_outer).min() >= 0.5 * len(ids):
+            a, b = b, a  # the few labels, such as class A and B, are the ones that repeat
+        if ordered:  # the inner units are a growth model's persons
+            remedy = f"write {b}:{a} for {a}, in person= and in any random term"
+        else:
+            remedy = f"write ({b}/{a}) after the bar, as in (1 | {b}/{a}), or {b}:{a} for {a} in a term of its own"
+        return InputError(
+            f"The same {a!r} ids appear in several values of {b!r}, which has two readings. If the ids start "
+            f"afresh in each {b}, the units are nested: {remedy}. If an id means the same unit everywhere, the model "
+            f"needs {crossed}."
+        )
+    return InputError(
+        f"{count(len(shared), 'value')} of {a!r} {'moves' if len(shared) == 1 else 'move'} between values of {b!r} "
+        f"({some(shared)}). Movers need {crossed}. Give each mover one {b}, or keep only their rows from one {b}. "
+        f"If these are different units that share an id, give them ids of their own."
+    )

@@ -1,0 +1,1 @@
+"""Survey designs: weights, sampling units, replicates and plausible values."""

@@ -1,0 +1,202 @@
+"""Growth curves: a person's repeated measures in each class, with their own effects integrated out.
+
+    y = X β_k + Z b + U A_k v + e        b ~ N(0, Λ_k Λ_k')        var(e) = σ²_k,wave
+
+The outcome comes as the residual of the one-class fit, in units of its residual SD, so zero is a
+sensible value for every β. What remains of the log density is quadratic in the cluster effects v.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats
+from nestwise.engine.densities.growth.data import Waves
+from nestwise.engine.densities.growth.kernel import ByClass, Persons
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.mixture.measurement import FLOOR, Backward, Derivatives, Measurement, Points, fold, hold_largest
+from nestwise.engine.numerics.layout import Blocks
+
+
+@dataclass(frozen=True)
+class ClassLoadings:
+    """How far cluster effects reach each class: A_k = to_terms × diag(loadings_k) × from_normal × Λ."""
+
+    factor: CholeskyPattern
+    pattern: Floats  # (classes, effects) 1 where a class feels an effect
+    scaled: Bools  # (effects,) whose loadings are parameters
+    to_terms: Floats  # (columns of U, effects)
+    from_normal: Floats  # (effects, effects)
+    start: Floats  # entries of Λ
+    information: float  # roughly, what one person says about an effect
+
+    def loadings(self, blocks: Blocks) -> Floats:
+        loadings = np.tile(self.pattern, (len(blocks["loadings"]), 1, 1))
+        loadings[..., self.scaled] = blocks["loadings"]
+        return loadings
+
+    def root(self, blocks: Blocks) -> Floats:
+        """The effects, in the user's units of time, per unit of v: (starts, effects, effects)."""
+        return self.from_normal @ self.factor.root(blocks["cluster_root"])
+
+
+@dataclass(frozen=True)
+class Curves(Measurement):
+    varying: int  # the first columns of X differ by class
+    shared: int
+    shifts: Floats  # (terms, columns of X) what a cluster class may add to β
+    factor: CholeskyPattern  # of the person's effects
+    covariance: str  # "equal", "scaled" or "free"
+    residual_groups: int
+    free_residual: bool
+    reach: ClassLoadings
+    embedding: Floats  # (columns of W, columns of U)
+    person_start: Floats  # entries of the one-class Λ
+    cluster_size: float
+
+    squared: ClassVar[tuple[str, ...]] = ("person_root", "person_scale", "cluster_root", "spread")
+
+    @property
+    def effects(self) -> int:
+        return self.reach.factor.order
+
+    def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
+        return {
+            "varying": (self.classes, self.varying),
+            "shared": (self.shared,),
+            "shift": (cluster_classes, len(self.shifts)),
+            "person_root": (self.classes if self.covariance == "free" else 1, self.factor.size),
+            "person_scale": (self.classes, int(self.covariance == "scaled")),
+            "spread": (self.classes if self.free_residual else 1, self.residual_groups),
+            "cluster_root": (self.reach.factor.size,),
+            "loadings": (self.classes, int(self.reach.scaled.sum())),
+        }
+
+    def coefficients(self, blocks: Blocks) -> Floats:
+        """β: (starts, 1 or cluster classes, classes, columns of X)."""
+        shared = np.repeat(blocks["shared"][:, None], self.classes, axis=1)
+        beta = np.concatenate([blocks["varying"], shared], axis=2)[:, None]
+        return beta + (blocks["shift"] @ self.shifts)[:, :, None] if len(self.shifts) else beta
+
+    def person_roots(self, blocks: Blocks) -> Floats:
+        """Λ_k: (starts, 1 or classes, q, q)."""
+        root = self.factor.root(blocks["person_root"])
+        return root * blocks["person_scale"][..., None] if self.covariance == "scaled" else root
+
+    def cluster_maps(self, blocks: Blocks) -> Floats:
+        """A_k: (starts, classes, columns of U, effects)."""
+        reach = self.reach
+        return (reach.to_terms * reach.loadings(blocks)[:, :, None]) @ reach.root(blocks)[:, None]
+
+    def terms(self, points: Points, observations: Waves) -> tuple[Floats, Backward]:
+        one = self.persons(points.blocks, observations)
+        return one.terms(), lambda slopes: points.add(self._derivatives(points.blocks, one.derivatives(slopes)))
+
+    def persons(self, blocks: Blocks, waves: Waves) -> Persons:
+        beta, roots = self.coefficients(blocks), self.person_roots(blocks)
+        padded = np.zeros((*roots.shape[:2], len(self.embedding), self.factor.order))
+        padded[:, :, : self.factor.order] = roots
+        maps = np.empty((len(beta), 1, len(self.embedding), 0))
+        if self.effects:
+            maps = self.embedding @ self.cluster_maps(blocks)
+        return Persons(waves, beta, FLOOR + blocks["spread"] ** 2, padded, maps)
+
+    def _derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
+        """The chain rule, from each class's own coefficients, variances and roots to the parameters."""
+        beta, spread = found.beta, blocks["spread"]
+        typical = (FLOOR + spread**2).mean(axis=2, keepdims=True)
+        firmness = found.size[..., None] / typical[:, None]
+        stiffness = 1.5 * found.rows / (FLOOR + spread**2 + 0.05 * typical)
+        derivatives = {
+            "varying": (beta[..., : self.varying].sum(axis=1), firmness.sum(axis=1).repeat(self.varying, axis=2)),
+            "shared": (
+                beta[..., self.varying :].sum(axis=(1, 2)),
+                firmness.sum(axis=(1, 2)).repeat(self.shared, axis=1),
+            ),
+            "spread": (2 * spread * fold(found.variance, spread.shape), fold(stiffness, spread.shape)),
+        }
+        if len(self.shifts):
+            derivatives["shift"] = (
+                beta.sum(axis=2) @ self.shifts.T,
+                firmness.sum(axis=2).repeat(len(self.shifts), axis=2),
+            )
+        derivatives |= self._person_derivatives(
+            blocks, self.factor.pick(found.root), self.factor.pick(found.root_curvature)
+        )
+        return derivatives | (self._cluster_derivatives(blocks, found) if self.effects else {})
+
+    def _person_derivatives(self, blocks: Blocks, gradient: Floats, curvature: Floats) -> Derivatives:
+        entries, derivatives = blocks["person_root"], {}
+        if self.covariance == "scaled":
+            scale = blocks["person_scale"]
+            derivatives["person_scale"] = (
+                (gradient * entries).sum(axis=2),
+                (curvature * (entries**2 + 0.01)).sum(axis=2),
+            )
+            gradient, curvature = gradient * scale, curvature * (scale**2 + 0.01)
+        return derivatives | {"person_root": (fold(gradient, entries.shape), fold(curvature, entries.shape))}
+
+    def _cluster_derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
+        reach, size = self.reach, found.size.sum(axis=1)
+        by_effect, root = (self.embedding @ reach.to_terms).T @ found.map, reach.root(blocks)
+        gradient = reach.from_normal.T @ (reach.loadings(blocks)[..., None] * by_effect).sum(axis=1)
+        # A cluster tells only so much about a variance, however many persons it has.
+        variance = (reach.factor.root(blocks["cluster_root"]) ** 2).sum(axis=2)
+        firmness = size.sum(axis=1)[:, None] / (self.cluster_size * variance / 2 + 1 / reach.information)
+        derivatives = {"cluster_root": (reach.factor.pick(gradient), firmness[:, reach.factor.entries[0]])}
+        if reach.scaled.any():
+            felt = ((reach.to_terms**2).sum(axis=0) * (root**2).sum(axis=2) * reach.information + 0.01)[:, None]
+            parts = (by_effect * root[:, None]).sum(axis=3), size[..., None] * felt / (1 + self.cluster_size * felt / 8)
+            derivatives["loadings"] = parts[0][..., reach.scaled], parts[1][..., reach.scaled]
+        return derivatives
+
+    def features(self, observations: Waves) -> Floats:
+        information, score, misfit = observations.one_class(self.factor.root(self.person_start))
+        size = self.varying or score.shape[1]
+        shifts = np.linalg.solve(information[:, :size, :size] + 0.5 * np.eye(size), score[:, :size, None])
+        features = [*shifts[..., 0].T]
+        if self.free_residual or self.covariance != "equal":
+            features.append(np.log(misfit + 0.05) / 3)
+        return np.array(features)
+
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Waves) -> Blocks:
+        information, score, misfit = observations.one_class(self.factor.root(self.person_start))
+
+        def solve(weights: Floats, basis: Floats) -> Floats:
+            total = basis @ np.tensordot(weights, information, 1) @ basis.T + 0.3 * np.eye(len(basis))
+            return np.linalg.solve(total, (weights @ score @ basis.T)[..., None])[..., 0]
+
+        relative = np.sqrt((by_class @ misfit + 3) / (by_class.sum(axis=2) + 3))[..., None] ** 0.5
+        narrower = 0.75 if self.classes > 1 else 1.0  # classes take over part of the variance
+        return {
+            "varying": solve(by_class, np.eye(self.varying, score.shape[1])),
+            "shift": solve(by_cluster_class, self.shifts),
+            "person_root": narrower * self.person_start * (relative if self.covariance == "free" else 1),
+            "person_scale": relative,
+            "spread": (relative if self.free_residual else np.ones(1)) * (1 if self.factor.order else narrower),
+            "cluster_root": self.reach.start,
+            "loadings": np.ones(1),
+        }
+
+    def balance(self, blocks: Blocks) -> None:
+        """Where a product's scale is arbitrary, make its largest factor 1, so that a zero lies in the root."""
+        if self.covariance == "scaled":
+            largest = np.abs(blocks["person_scale"]).max()
+            blocks["person_root"] *= largest
+            blocks["person_scale"] /= largest
+        if self.reach.scaled.any():
+            reach, sizes = self.reach, np.abs(self.reach.loadings(blocks)[0]).max(axis=0)
+            root = np.linalg.solve(reach.from_normal, sizes[:, None] * reach.root(blocks)[0])
+            blocks["cluster_root"][0] = reach.factor.pick(np.linalg.qr(root.T)[1].T)
+            blocks["loadings"] /= sizes[reach.scaled]
+
+    def fewer_classes(self) -> "Curves | None":
+        if not self.reach.pattern.all():
+            return None
+        return replace(self, classes=self.classes - 1, reach=replace(self.reach, pattern=self.reach.pattern[1:]))
+
+    def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
+        held["shift"][0] = True
+        for name in ("person_scale", "loadings"):
+            hold_largest(np.abs(blocks[name]), held[name], axis=0)

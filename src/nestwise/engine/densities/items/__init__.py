@@ -1,0 +1,1 @@
+"""The density of a person's answers to items."""

@@ -1,0 +1,1 @@
+"""The likelihoods of the linear mixed model."""

@@ -1,0 +1,95 @@
+"""The data of a nested linear model: [Z of the lowest level, ..., Z of the top level, X, y] by row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from nestwise.arrays import Floats, Ints
+from nestwise.engine.linear.absorption import CholeskyPattern
+
+ROWS_AT_ONCE = 1 << 16
+NUMBERS_AT_ONCE = 1 << 19  # in one stack
+
+Batched = TypeVar("Batched", bound=Callable[[Floats], Any])
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """Rows sorted into their units. ``offsets[l]`` delimits the children of level l's units."""
+
+    columns: Floats  # (columns, rows)
+    offsets: tuple[Ints, ...]  # one per level, lowest first; the children of level 0 are rows
+    factors: tuple[CholeskyPattern, ...]
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """Where each level's columns begin, and then X."""
+        return [0, *accumulate(factor.order for factor in self.factors)]
+
+    @property
+    def n_fixed(self) -> int:
+        return len(self.columns) - self.edges[-1] - 1
+
+    @cached_property
+    def families(self) -> tuple[Ints, ...]:
+        """For each level, the runs of its units that share a parent. The top level has one run."""
+        return (*self.offsets[1:], np.array([0, len(self.offsets[-1]) - 1]))
+
+    @cached_property
+    def row_offsets(self) -> list[Ints]:
+        return list(accumulate((*self.offsets, self.families[-1]), lambda rows, runs: rows[runs]))
+
+    @property
+    def thin(self) -> bool:
+        """Whether some level has so little data on its effects that the likelihood may have several peaks."""
+        for factor, offsets in zip(self.factors, self.offsets, strict=True):
+            units = len(offsets) - 1
+            small = offsets[-1] < 1.5 * factor.order * units and units < 500 * factor.size
+            if factor.order > 1 and (small or units < 5 * factor.size):
+                return True
+        return False
+
+    def roots(self, theta: Floats) -> list[Floats]:
+        ends = accumulate(factor.size for factor in self.factors)
+        return [f.root(theta[:, end - f.size : end]) for f, end in zip(self.factors, ends, strict=True)]
+
+    def piecemeal(self, function: Batched) -> Batched:
+        """A function of a batch of points, taken a few at a time, so that memory does not grow with the batch.
+
+        It returns an array or a named tuple of arrays, with the points along the first axis.
+        """
+        effects = sum((len(offsets) - 1) * f.order for f, offsets in zip(self.factors, self.offsets, strict=True))
+        step = max(1, NUMBERS_AT_ONCE // max(effects * len(self.columns), 1))
+
+        def joined(points: Floats) -> Any:
+            if len(points) <= step:
+                return function(points)
+            parts = [function(points[first : first + step]) for first in range(0, len(points), step)]
+            if isinstance(parts[0], tuple):
+                return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+            return np.concatenate(parts)
+
+        return cast(Batched, joined)
+
+
+def fitted_effects(data: Hierarchy, effects: Sequence[Floats]) -> Floats:
+    """Each row's Z u, summed over the levels, for effects (q, units)."""
+    total = np.zeros(data.columns.shape[1])
+    for first, offsets, effect in zip(data.edges, data.row_offsets, effects, strict=False):
+        for column, values in zip(data.columns[first:], effect, strict=False):
+            total += column * np.repeat(values, np.diff(offsets))
+    return total
+
+
+def gram(columns: Floats, weights: Floats) -> Floats:
+    """The columns' cross-products under each set of row weights, a stretch of rows at a time."""
+    total = np.zeros((len(weights), len(columns), len(columns)))
+    for first in range(0, columns.shape[1], ROWS_AT_ONCE):
+        part = columns[:, first : first + ROWS_AT_ONCE]
+        for own, weight in zip(total, weights[:, first : first + ROWS_AT_ONCE], strict=True):
+            own += (part * weight) @ part.T
+    return total

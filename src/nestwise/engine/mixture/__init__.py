@@ -1,0 +1,1 @@
+"""The sum over cluster classes, quadrature nodes and classes."""

@@ -1,0 +1,202 @@
+"""The likelihood of every mixture, and of anything with normal cluster effects.
+
+    L_j = Σ_m ρ_jm ∫ Π_i ( Σ_k π_ik(m, v) f_ik(m, v) ) ^ w_i|j φ(v) dv        ℓ = Σ_j w_j log L_j
+
+for cluster j, cluster class m, cluster effects v, person i and class k. The gradient is the posterior
+mean of the complete-data score: one pass up for ℓ, and one down for the posteriors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats
+from nestwise.engine.mixture.data import MixtureData, Shard
+from nestwise.engine.mixture.measurement import CURVATURE, GRADIENT, VALUE, Measurement, Points
+from nestwise.engine.mixture.membership import Membership
+from nestwise.engine.mixture.passes import Integrated, Pass, Structure, Summed
+from nestwise.engine.numerics.compiled import in_parallel
+from nestwise.engine.numerics.layout import Layout
+from nestwise.engine.optimise.ascent import Evaluation
+from nestwise.engine.quadrature.adaptive import LATTICE, Rule
+
+NUMBERS_AT_ONCE = 2**18
+NEARBY = 0.005  # points this close are those of differences; the longest steps are a thousandth
+FROZEN_AT_ONCE = 8  # points, at least, for each time that the first one lays its lattices
+NOISE = 1e-3  # how far an accurate rule may put values off their gradients
+COARSE_NOISE = 0.02  # and how far the coarsest rule may
+WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made level there
+
+
+class Posterior(NamedTuple):
+    classes: Floats  # (classes, persons)
+    cluster_classes: Floats  # (cluster classes, clusters)
+    joint: Floats  # (cluster classes, classes, persons)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    measurement: Measurement
+    membership: Membership
+    people: MixtureData
+    rule: Rule | None = None  # needed if there are normal effects
+    prior: bool = False  # whether the weak prior is added to the objective
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.measurement.shapes(self.membership.cluster_classes) | self.membership.shapes)
+
+    @property
+    def effects(self) -> int:
+        return self.measurement.effects + self.membership.effects
+
+    @property
+    def exact(self) -> bool:
+        """Whether the likelihood is free of quadrature error."""
+        return not self.effects or self.measurement.gaussian
+
+    @property
+    def shards(self) -> list[Shard]:
+        return self.people.shards(self.effects > 0)
+
+    def at_fineness(self, level: int) -> "Mixture":
+        """The same model with one quadrature rule for every cluster."""
+        return replace(
+            self, rule=Rule(np.full(self.people.n_clusters, level), self.membership.effects == 1, level >= LATTICE)
+        )
+
+    def finer(self) -> "Mixture":
+        """With the next rule wherever there is a grid, since grids are weakest in the tails."""
+        if not self.rule or self.measurement.gaussian:
+            return self
+        return replace(self, rule=replace(self.rule, levels=self.rule.levels + (self.rule.levels < LATTICE)))
+
+    def for_errors(self) -> "Mixture":
+        """With nodes enough for standard errors, which need only relative accuracy."""
+        if not self.rule or self.rule.enough is None:
+            return self
+        return replace(self, rule=replace(self.rule, levels=self.rule.enough))
+
+    def rough(self) -> "Mixture":
+        """With the fewest nodes that still show how the posteriors move."""
+        if not self.rule:
+            return self
+        levels = np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.levels, 1))
+        return replace(self, rule=replace(self.rule, levels=levels))
+
+    def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Mixture":
+        return replace(self, people=self.people.reweighted(weights, cluster_weights))
+
+    def squared(self) -> Bools:
+        names = (*self.measurement.squared, "logit_root")
+        return self.layout.join(dict.fromkeys(names, np.ones(1)), 1)[0] > 0
+
+    @cached_property
+    def limits(self) -> Floats:
+        """For each coordinate, the size at which it counts as infinite."""
+        widest = self.layout.join(dict.fromkeys((*self.measurement.unbounded, "logit_root"), np.ones(1)), 1)[0]
+        return np.where(widest, WIDEST, np.inf)
+
+    def ran_away(self, theta: Floats) -> bool:
+        return bool((np.abs(theta) >= self.limits).any())
+
+    def free(self, theta: Floats) -> Bools:
+        """Which coordinates remain once every arbitrary scale and origin is fixed."""
+        held = np.zeros((1, len(theta)), bool)
+        blocks, marks = ({k: v[0] for k, v in self.layout.split(x).items()} for x in (theta[None], held))
+        self.measurement.hold_scales(blocks, marks)
+        self.membership.hold_scales(blocks, marks)
+        return ~held[0]
+
+    @cached_property
+    def _structure(self) -> Structure:
+        imagined = self.prior / self.people.overall_weights.sum(), self.prior / self.people.cluster_weights.sum()
+        return Structure(self.measurement, self.membership, self.membership.places(self.layout), imagined)
+
+    def over(self, shard: Shard, theta: Floats) -> Pass:
+        if not self.effects:
+            return Summed(self._structure, shard, Points(self.layout, theta))
+        assert self.rule is not None
+        return Integrated(self._structure, shard, Points(self.layout, theta.clip(-self.limits, self.limits)), self.rule)
+
+    def each(self, theta: Floats, read: Callable[[Any], Floats]) -> list[Floats]:
+        """For each shard, what ``read`` finds in a pass, with the starts along the first axis."""
+        frozen = self._freezes(theta)
+        model = self._anchored() if frozen else self
+        lanes = self.measurement.abreast
+        tasks = []
+        for index, shard in enumerate(self.shards):
+            numbers = shard.size * self.membership.classes * self.people.observations.width
+            step = max(FROZEN_AT_ONCE if frozen else 1, NUMBERS_AT_ONCE // (numbers * lanes)) * lanes
+            tasks += [(index, theta[first : first + step]) for first in range(0, len(theta), step)]
+
+        def run(task: tuple[int, Floats]) -> Floats:
+            index, points = task
+            if frozen:
+                return read(model.over(self.shards[index], np.vstack([theta[:1], points])))[1:]
+            return read(model.over(self.shards[index], points))
+
+        found: list[list[Floats]] = [[] for _ in self.shards]
+        for (index, _), part in zip(tasks, in_parallel(run, tasks), strict=True):
+            found[index].append(part)
+        return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in found]
+
+    def _freezes(self, theta: Floats) -> bool:
+        """Whether these points share the first one's lattices.
+
+        A lattice gains or loses a node at some points, and a difference across such a jump would be no derivative.
+        """
+        if len(theta) < 2 or not self.effects or self.rule is None or self.rule.levels.max() < LATTICE:
+            return False
+        return bool(np.abs(theta - theta[0]).max() < NEARBY)
+
+    def _anchored(self) -> "Mixture":
+        assert self.rule is not None
+        return replace(self, rule=replace(self.rule, anchors=self.membership.cluster_classes))
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        total = reduce(np.add, self.each(theta, Pass.derivatives))
+        if self.prior:
+            self.measurement.add_prior(points := Points(self.layout, theta))
+            total += points.totals()
+        gradient = (
+            np.where(np.abs(theta) < self.limits, total[:, GRADIENT], 0.0) if self.effects else total[:, GRADIENT]
+        )
+        return Evaluation(total[:, VALUE, 0], gradient, total[:, CURVATURE] + 1e-12)
+
+    def cluster_values(self, theta: Floats) -> Floats:
+        """Each cluster's weighted log-likelihood: (starts, clusters)."""
+        return np.concatenate(self.each(theta, Pass.cluster_values), axis=1)
+
+    def class_sizes(self, theta: Floats) -> Floats:
+        """(starts, classes)."""
+        return np.add.reduce(self.each(theta, Pass.class_sizes))
+
+    def posterior(self, theta: Floats) -> Posterior:
+        passes = in_parallel(lambda shard: self.over(shard, theta[None]).posterior(), self.shards)
+        joint, clusters = (np.concatenate(parts, axis=-1)[0] for parts in zip(*passes, strict=True))
+        return Posterior(joint.sum(axis=0), clusters, joint)
+
+    def effect_moments(self, theta: Floats) -> Floats:
+        """Posterior moments of (1, v) in each cluster class: (starts, cluster classes, clusters, 1 + D, 1 + D).
+
+        They weigh the tails more than the likelihood does, so at the first point they get the finer rule. The other
+        points lie around it, and their differences from it need only the rough one.
+        """
+
+        def by(model: Mixture, points: Floats) -> Floats:
+            return np.concatenate(model.each(points, lambda one: one.effect_moments()), axis=2)
+
+        if self.exact:
+            return by(self, theta)
+        if len(theta) == 1:
+            return by(self.finer(), theta)
+        moments = by(self.rough(), theta)
+        return moments + (by(self.finer(), theta[:1]) - moments[0])
+
+    def checks(self, theta: Floats, rule: Rule) -> Floats:
+        """What ``Integrated.checks`` finds under another rule: (clusters, 2 + classes)."""
+        return np.concatenate(replace(self, rule=rule).each(theta[None], Integrated.checks), axis=2)[0].T

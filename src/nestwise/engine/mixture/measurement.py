@@ -1,0 +1,136 @@
+"""What a measurement model owes the mixture engine, and how parameters are laid out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats
+from nestwise.engine.numerics.layout import Blocks, Layout
+from nestwise.engine.numerics.lazy import lazy
+from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
+from nestwise.engine.numerics.simd.vectors import WIDTH
+from nestwise.engine.quadrature.integrand import MIXTURE
+
+Derivatives = dict[str, tuple[Floats, Floats]]  # each block's gradient and rough curvature
+Backward = Callable[[Floats], None]
+
+VALUE, GRADIENT, CURVATURE = range(3)
+FLOOR = 1e-5  # a variance is FLOOR + spread², in units of the one-class variance
+
+
+class Points:
+    """A batch of parameters, and the sums of the objective's value, gradient and curvature there."""
+
+    def __init__(self, layout: Layout, theta: Floats) -> None:
+        self.layout, self.theta, self.lanes = layout, theta, in_lanes(theta)
+        self.sums = np.zeros((len(self.lanes), 3, layout.size, WIDTH))  # the value has the first parameter's place
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    @lazy
+    def blocks(self) -> Blocks:
+        return self.layout.split(self.theta)
+
+    def add(self, derivatives: Derivatives) -> None:
+        sums = np.zeros((len(self), 3, self.layout.size))
+        for name, parts in derivatives.items():
+            at = self.layout.places[name]
+            sums[:, GRADIENT, at], sums[:, CURVATURE, at] = (
+                part.reshape(len(sums), at.stop - at.start) for part in parts
+            )
+        self.sums += in_lanes(sums)
+
+    def totals(self) -> Floats:
+        return from_lanes(self.sums, len(self))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The density of a person's observations in each class. A block named ``spread`` holds variances.
+
+    A model gives either ``terms`` or ``terms_in_lanes``.
+    """
+
+    classes: int
+
+    squared: ClassVar[tuple[str, ...]] = ()  # blocks whose zero is a boundary of the model
+    unbounded: ClassVar[tuple[str, ...]] = ()  # blocks of SDs that separation sends to infinity
+    abreast: ClassVar[int] = 1  # how many starts cost no more than one
+
+    @property
+    def effects(self) -> int:
+        """How many standard normal cluster effects the density depends on."""
+        return 0
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether the cluster effects' posterior is normal, so that the coarsest quadrature is exact."""
+        return self.classes == 1
+
+    @property
+    def quadratic(self) -> int:
+        """How many of those effects its terms are quadratic in, and not just linear."""
+        return self.effects
+
+    @property
+    def combination(self) -> int:
+        """How the terms combine. In a mixture there is one per class."""
+        return MIXTURE
+
+    def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    def terms(self, points: Points, observations: Any) -> tuple[Floats, Backward]:
+        """The log density's coefficients by monomial: (starts, 1 or cluster classes, classes, monomials, n).
+
+        The function that comes with them takes the log-likelihood's derivatives by those coefficients, and adds
+        those by the parameters to ``points``.
+        """
+        terms, backward = self.terms_in_lanes(points, observations)
+        return from_lanes(terms, len(points))[:, :, :, None], lambda slopes: backward(in_lanes(slopes[:, :, :, 0]))
+
+    def terms_in_lanes(self, points: Points, observations: Any) -> tuple[Floats, Backward]:
+        """The same without cluster effects, and so without the axis of monomials."""
+        terms, backward = self.terms(points, observations)
+        return in_lanes(terms[:, :, :, 0]), lambda slopes: backward(from_lanes(slopes, len(points))[:, :, :, None])
+
+    def features(self, observations: Any) -> Floats:
+        """(features, n): a description of each person in which classes might show."""
+        raise NotImplementedError
+
+    def start(self, by_class: Floats, by_cluster_class: Floats, observations: Any) -> Blocks:
+        """Rough parameters, given each pattern's weight in the classes of both levels: (starts, any, n)."""
+        raise NotImplementedError
+
+    def fewer_classes(self) -> Self | None:
+        """The same model with one class less, if that is a special case of this one."""
+        return None
+
+    def balance(self, blocks: Blocks) -> None:
+        """Rescale one start's blocks in place, without changing the density."""
+
+    def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
+        """Mark in ``held`` the coordinates that only fix a scale. Neither has the axis of starts."""
+
+    def add_prior(self, points: Points) -> None:
+        """Add the weak prior that keeps estimates off the boundary."""
+
+
+def variances(spread: Floats) -> Floats:
+    """The variances as they are reported: zero where the first point, the estimate, is on the floor."""
+    return (FLOOR + spread**2) * (spread[:1] != 0)
+
+
+def hold_largest(sizes: Floats, held: Bools, axis: int) -> None:
+    """Of coordinates that matter only relative to each other, hold the largest."""
+    if held.size:
+        np.put_along_axis(held, np.expand_dims(sizes.argmax(axis), axis), True, axis)
+
+
+def fold(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """Sum over the axes along which an array of this shape was broadcast."""
+    axes = tuple(axis for axis, size in enumerate(shape) if size == 1 < values.shape[axis])
+    return values.sum(axis=axes, keepdims=True) if axes else values

@@ -1,0 +1,216 @@
+"""One shard of a mixture at a batch of parameters: up to the likelihood, and down to the posteriors.
+
+Arrays that are not in lanes begin with (starts, cluster classes, classes).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nestwise.arrays import Floats, Ints
+from nestwise.engine.mixture.class_sum import ClassSum, Shares
+from nestwise.engine.mixture.data import Shard
+from nestwise.engine.mixture.measurement import VALUE, Measurement, Points, fold
+from nestwise.engine.mixture.membership import Membership
+from nestwise.engine.numerics.lazy import lazy
+from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
+from nestwise.engine.quadrature.adaptive import Integrals, Rule, integrate, monomials
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a pass needs to know of the model."""
+
+    measurement: Measurement
+    membership: Membership
+    places: tuple[Ints, Ints]  # of the coefficients of the persons' logits, and of the clusters'
+    imagined: tuple[float, float]  # what the weak prior adds, per unit of the persons' weight and of the clusters'
+
+
+class Pass:
+    """What does not depend on whether there are normal cluster effects. A pass answers one question."""
+
+    def __init__(self, model: Structure, shard: Shard, points: Points) -> None:
+        self.model, self.shard, self.points = model, shard, points
+        self.shares = Shares(points, model.places[0], shard.predictors)
+        self.shape = (len(points), *model.places[0].shape[:2])
+
+    def _given_class(self) -> Floats:
+        """Each cluster's log-likelihood in each cluster class, in lanes."""
+        raise NotImplementedError
+
+    def _add_derivatives(self) -> None:
+        """Those by the measurement model and by the persons' logits."""
+        raise NotImplementedError
+
+    def _class_posterior(self) -> Floats:
+        """Of each pattern, given the cluster class."""
+        raise NotImplementedError
+
+    def term_slopes(self) -> Floats:
+        """The derivatives of ℓ by the measurement model's terms."""
+        raise NotImplementedError
+
+    @lazy
+    def _clusters(self) -> ClassSum:
+        shares = Shares(self.points, self.model.places[1], self.shard.cluster_predictors)
+        return ClassSum(self._given_class()[:, None], shares)
+
+    @lazy
+    def _cluster_mass(self) -> tuple[Floats, Floats]:
+        return self._clusters.descend(self.shard.cluster_weights_in_lanes)
+
+    def _value(self) -> Floats:
+        return self.shard.cluster_weights @ self._clusters.logs[:, 0]
+
+    def derivatives(self) -> Floats:
+        """The value, gradient and curvature: (starts, 3, parameters)."""
+        self._add_derivatives()
+        if self.shape[1] > 1:
+            imagined = self.model.imagined[1] * self.shard.cluster_mass_by_row
+            self._clusters.shares.add_derivatives(self._cluster_mass[1], None, imagined)
+        self.points.sums[:, VALUE, 0] += self._value()
+        return self.points.totals()
+
+    def cluster_values(self) -> Floats:
+        logs = self._clusters.logs if self.shape[1] > 1 else self._given_class()
+        return from_lanes(logs, len(self.points))[:, 0] * self.shard.cluster_weights
+
+    def class_sizes(self) -> Floats:
+        return self.term_slopes()[:, :, :, 0].sum(axis=(1, 3))
+
+    def cluster_posterior(self) -> Floats:
+        if self.shape[1] == 1:
+            return np.ones((*self.shape[:2], len(self.shard.cluster_weights)))
+        found = self._clusters.descend(np.ones_like(self.shard.cluster_weights_in_lanes))[0]
+        return from_lanes(found, len(self.points))[:, 0]
+
+    def posterior(self) -> tuple[Floats, Floats]:
+        """The joint posterior of cluster class and class by person, and that of the cluster class."""
+        given, clusters = self._class_posterior(), self.cluster_posterior()
+        return given[..., self.shard.pattern] * clusters[:, :, None, self.shard.cluster], clusters
+
+    def effect_moments(self) -> Floats:
+        return self.cluster_posterior()[..., None, None]
+
+
+class Summed(Pass):
+    """Without normal effects, the likelihood is a finite sum, and each start has a lane throughout."""
+
+    def __init__(self, model: Structure, shard: Shard, points: Points) -> None:
+        super().__init__(model, shard, points)
+        terms, self.backward = model.measurement.terms_in_lanes(points, shard.observations)
+        self.persons = ClassSum(terms, self.shares)
+
+    def _given_class(self) -> Floats:
+        return self.shard.counts.times(self.persons.logs)
+
+    def _value(self) -> Floats:
+        return super()._value() if self.shape[1] > 1 else self.shard.mass @ self.persons.logs[:, 0]
+
+    def _descend(self) -> tuple[Floats, Floats]:
+        if self.shape[1] == 1:  # the clusters do not matter
+            return self.persons.descend(self.shard.mass_in_lanes)
+        return self.persons.descend(self.shard.counts.transposed_times(self._cluster_mass[0][:, 0]))
+
+    def _add_derivatives(self) -> None:
+        slopes, found = self._descend()
+        self.backward(slopes)
+        self.shares.add_derivatives(found, None, self.model.imagined[0] * self.shard.mass_by_row)
+
+    def _class_posterior(self) -> Floats:
+        shares = from_lanes(self.shares.values, len(self.points))[..., self.shard.predictors.row]
+        joint = shares * from_lanes(self.persons.terms, len(self.points))
+        return joint / joint.sum(axis=2, keepdims=True)
+
+    def term_slopes(self) -> Floats:
+        return from_lanes(self._descend()[0], len(self.points))[:, :, :, None]
+
+
+class Integrated(Pass):
+    """With normal effects, each cluster's integral is taken by quadrature."""
+
+    def __init__(self, model: Structure, shard: Shard, points: Points, rule: Rule) -> None:
+        super().__init__(model, shard, points)
+        self.terms, self.backward = model.measurement.terms(points, shard.observations)
+        self.rule, self._done = rule.part(shard.clusters), False
+
+    def _integrals(self, slopes: bool = False) -> Integrals:
+        """The slopes cost half as much again, so whoever needs them must be the first to ask."""
+        if not self._done:
+            self._done, self._found = True, self._integrate(slopes)
+        return self._found
+
+    def _integrate(self, slopes: bool) -> Integrals:
+        measurement, membership, shard = self.model.measurement, self.model.membership, self.shard
+        n, own, weights, runs = shard.size, self.terms.shape[3], shard.within, shard.runs[None]
+        if membership.effects:  # the logits' normaliser: a further row per pattern, or per cluster
+            each = membership.predictors > 0
+            weights = np.append(weights, -(weights if each else np.add.reduceat(weights, shard.runs[:-1])))
+            runs = np.stack([shard.runs, n + (shard.runs if each else np.arange(len(shard.runs)))])
+        coefficients = self.terms
+        shape = *self.shape[:2], self.terms.shape[2], own + membership.effects, len(weights)
+        if coefficients.shape != shape:
+            coefficients = np.zeros(shape)
+            coefficients[..., :own, :n] = self.terms
+        logs = from_lanes(self.shares.logs, len(self.points))
+        blend = np.exp(logs).mean(axis=3)
+        logs = logs[..., shard.predictors.row] if membership.predictors else logs
+        coefficients[..., 0, :n] += logs
+        if membership.effects:
+            coefficients[..., 0, n:] = logs
+            coefficients[..., own:, :] = membership.loadings(self.points.blocks)[:, None, :, :, None]
+        pairs = monomials(measurement.quadratic, measurement.effects - measurement.quadratic + membership.effects)
+        batch = coefficients.reshape(-1, *shape[2:])
+        return integrate(
+            batch, pairs, weights, runs, blend.reshape(len(batch), -1), self.rule, measurement.combination, slopes
+        )
+
+    def _given_class(self) -> Floats:
+        return in_lanes(self._integrals().values.reshape(*self.shape[:2], -1))
+
+    @lazy
+    def _slopes(self) -> Floats:
+        """The derivatives of ℓ by every coefficient: (..., monomials, patterns and normalisers)."""
+        slopes, membership = self._integrals(slopes=True).slopes, self.model.membership
+        mass = from_lanes(self._cluster_mass[0], len(self.points)).reshape(len(slopes), -1)
+        by_row = np.repeat(mass, np.diff(self.shard.runs), axis=1)
+        if membership.effects:
+            by_row = np.hstack([by_row, by_row if membership.predictors else mass])
+        slopes *= by_row[:, None, None]
+        return slopes.reshape(*self.shape[:2], *slopes.shape[1:])
+
+    def term_slopes(self) -> Floats:
+        return fold(self._slopes[..., : self.terms.shape[3], : self.shard.size], self.terms.shape)
+
+    def _add_derivatives(self) -> None:
+        membership, shard = self.model.membership, self.shard
+        self.backward(self.term_slopes())
+        if membership.classes == 1:
+            return
+        found, expected = shard.predictors.totals(self._slopes[..., 0, : shard.size]), None
+        if membership.effects:
+            expected = in_lanes(-shard.predictors.totals(self._slopes[..., 0, shard.size :]))
+            loadings = self._slopes[..., self.terms.shape[3] :, :].sum(axis=(1, 4))[:, *membership.entries]
+            size = found.sum(axis=(1, 3))[:, membership.entries[0]]
+            self.points.add({"logit_root": (loadings, 1 / (4 / size + 1 / shard.cluster_weights.sum()))})
+        self.shares.add_derivatives(in_lanes(found), expected, self.model.imagined[0] * shard.mass_by_row)
+
+    def _class_posterior(self) -> Floats:
+        found = self._integrals(slopes=True).slopes[:, :, 0, : self.shard.size]
+        return (found.clip(0) / self.shard.within).reshape(*self.shape[:2], *found.shape[1:])
+
+    def effect_moments(self) -> Floats:
+        moments = self._integrals().moments
+        return super().effect_moments() * moments.reshape(*self.shape[:2], *moments.shape[1:])
+
+    def checks(self) -> Floats:
+        """Each cluster's weighted log-likelihood, its share at further modes, and its persons in each class.
+
+        They are (starts, 2 + classes, clusters). The last two are the largest over the cluster classes.
+        """
+        found = self._integrals(slopes=self.shape[2] > 1)
+        rows = found.slopes[:, :, 0] if self.shape[2] > 1 else np.zeros((len(found.stray), 1, self.shard.size))
+        sizes = np.add.reduceat(rows[..., : self.shard.size], self.shard.runs[:-1], axis=2)
+        each = np.concatenate([found.stray[:, None], sizes], axis=1)
+        return np.hstack([self.cluster_values()[:, None], each.reshape(*self.shape[:2], *each.shape[1:]).max(axis=1)])

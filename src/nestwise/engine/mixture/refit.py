@@ -1,0 +1,88 @@
+"""Fits that begin where another ended: under other weights, and as the second of two steps."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.mixture.likelihood import NOISE, Mixture
+from nestwise.engine.mixture.search.finish import finish
+from nestwise.engine.optimise.optimum import Optimum, climb_again, differences
+
+
+def scores(model: Mixture, optimum: Optimum) -> Floats:
+    """Each cluster's weighted scores: (clusters, free coordinates)."""
+    return differences(model.for_errors().cluster_values, optimum.theta, optimum.free)[1].T
+
+
+def refit(model: Mixture, optimum: Optimum, start: Floats | None = None) -> Floats:
+    """The maximum near that of a model with similar weights; NaN if none is found."""
+    return climb_again(model.evaluate, optimum, model.squared(), NOISE * bool(model.effects), start)
+
+
+@dataclass(frozen=True)
+class TwoStep:
+    """The measurement model from a fit without predictors, then the rest with it held fixed.
+
+    The second step may lack some persons and clusters. Weights and scores are always those of the first step's.
+    """
+
+    first_model: Mixture
+    first: Optimum
+    model: Mixture
+    second: Optimum
+    measured: Bools  # the coordinates of the first step, which lead both layouts
+    persons: Ints  # the second step's, among the first's
+
+    @classmethod
+    def after(cls, first_model: Mixture, first: Optimum, model: Mixture, persons: Ints) -> tuple["TwoStep", float]:
+        """The second step, and its error of integration."""
+        blocks = first_model.layout.split(first.theta[None])
+        intercepts = np.eye(1, 1 + model.membership.cluster_predictors)
+        blocks |= {"slopes": np.zeros(1), "cluster_logits": blocks["cluster_logits"] * intercepts}
+        measured = np.arange(model.layout.size) < model.layout.places["logits"].start
+        model, second, error = finish(model.at_fineness(0), model.layout.join(blocks, 1)[0], held=measured)
+        return cls(first_model, first, model, second, measured, persons), error
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """The second step's, among the first's."""
+        return np.unique(self.first_model.people.cluster[self.persons])
+
+    def second_under(self, weights: Floats, cluster_weights: Floats) -> Mixture:
+        return self.model.reweighted(weights[self.persons], cluster_weights[self.clusters])
+
+    def _parts(self) -> tuple[Floats, Floats]:
+        """The first step's information on the measurement, and the second's derivatives by it."""
+        items = self.measured & self.model.free(self.second.theta)
+        root = self.first.spectrum.root[np.flatnonzero(items)]
+        slopes = differences(lambda theta: self.model.evaluate(theta).gradient, self.second.theta, items)[1]
+        return np.linalg.pinv(root @ root.T, hermitian=True), -slopes[:, self.second.free]
+
+    def optimum(self) -> Optimum:
+        """Both steps as one, with the information whose inverse is their joint covariance."""
+        second, free = self.second, self.model.free(self.second.theta)
+        converged = self.first.converged and second.converged
+        if self.first.information is None or second.information is None:
+            return replace(second, converged=converged, free=free, information=None)
+        known, cross = self._parts()
+        passed = cross @ second.spectrum.root[second.free]
+        information = np.block([[known + passed @ passed.T, cross], [cross.T, second.information]])
+        return replace(second, converged=converged, free=free, information=information)
+
+    def scores(self) -> Floats:
+        """The stacked estimating functions, in the form that goes with that information."""
+        (known, cross), root = self._parts(), self.first.spectrum.root
+        items = np.flatnonzero(self.measured & self.model.free(self.second.theta))
+        moves = scores(self.first_model, self.first) @ root[self.first.free] @ root[items].T
+        own = np.zeros((len(moves), self.second.free.sum()))
+        own[self.clusters] = scores(self.model, self.second)
+        inverse = self.second.spectrum.root[self.second.free]
+        return np.hstack([moves @ known + own @ inverse @ (cross @ inverse).T, own])
+
+    def refit(self, weights: Floats, cluster_weights: Floats) -> Floats:
+        first = refit(self.first_model.reweighted(weights, cluster_weights), self.first)
+        start = self.second.theta.copy()
+        start[self.measured] = first[: self.measured.sum()]
+        return refit(self.second_under(weights, cluster_weights), self.second, start)

@@ -1,0 +1,1 @@
+"""Finding a mixture's highest maximum."""

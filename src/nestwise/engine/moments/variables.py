@@ -1,0 +1,138 @@
+"""Several variables at once, each with a within part and a between part, given complete predictors.
+
+    v_ij = B x_ij + u_j + e_ij        u_j ~ N(0, Σ_b)        e_ij ~ N(0, Σ_w)
+
+Variables are ordered [cluster-level, contextual, other person-level, outcome]. The z cluster-level ones have no
+within part, and the m others do; d = z + m. Any value may be missing, and rows with the same variables observed
+share a pattern. The outcome has one slope at both levels on each of the other person-level variables.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.numerics.codes import distinct
+from nestwise.engine.numerics.layout import Layout
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The data, and the coordinates of their model."""
+
+    x: Floats  # (p, rows) orthonormal, with the cluster-level columns first
+    cluster_columns: int  # how many of those there are
+    own: Floats  # (m, rows) the person-level variables; NaN where missing
+    shared: Floats  # (z, clusters) the cluster-level ones
+    contextual: int  # how many of the person-level variables have a slope of their own between clusters
+    offsets: Ints  # (clusters + 1,) runs of rows
+
+    @cached_property
+    def cluster(self) -> Ints:
+        """Of each row."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    @cached_property
+    def pattern(self) -> Ints:
+        """Of each row."""
+        return distinct(*np.isnan(self.own).view(np.uint8))
+
+    @cached_property
+    def observed(self) -> Floats:
+        """(patterns, m): 1 where a pattern has the variable."""
+        first_rows = np.unique(self.pattern, return_index=True)[1]
+        return np.isfinite(self.own[:, first_rows].T).astype(float)
+
+    @cached_property
+    def columns(self) -> Floats:
+        """(p + m, rows), with zeros for missing values."""
+        return np.vstack([self.x, np.nan_to_num(self.own)])
+
+    @property
+    def values(self) -> Floats:
+        """(d, rows): every variable in every row."""
+        return np.vstack([self.shared[:, self.cluster], self.own])
+
+    @property
+    def others(self) -> slice:
+        """Where the other person-level variables lie among all d."""
+        return slice(len(self.shared) + self.contextual, -1)
+
+    @cached_property
+    def within_entries(self) -> tuple[Ints, Ints]:
+        """The free entries of Σ_w's root. The outcome's row follows from its slopes and σ."""
+        return np.tril_indices(len(self.own) - 1)
+
+    @cached_property
+    def between_entries(self) -> tuple[Ints, Ints]:
+        """The free entries of Σ_b's root. The outcome's on the other person-level variables are implied."""
+        free = np.tri(len(self.shared) + len(self.own), dtype=bool)
+        free[-1, self.others] = False
+        rows, columns = np.nonzero(free)
+        return rows, columns
+
+    @cached_property
+    def free_coefficients(self) -> Bools:
+        """(d, p). A cluster-level variable does not depend on person-level columns."""
+        free = np.ones(self.layout.shapes["coefficients"], bool)
+        free[: len(self.shared), self.cluster_columns :] = False
+        return free
+
+    @cached_property
+    def layout(self) -> Layout:
+        m = len(self.own)
+        return Layout(
+            {
+                "coefficients": (len(self.shared) + m, len(self.x)),
+                "within": (len(self.within_entries[0]),),
+                "slopes": (m - 1,),
+                "sigma": (1,),
+                "between": (len(self.between_entries[0]),),
+            }
+        )
+
+    def coefficients(self, theta: Floats) -> Floats:
+        """B: (batch, d, p)."""
+        return self.layout.split(theta)["coefficients"]
+
+    def roots(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The lower triangular roots of Σ_w (batch, m, m) and Σ_b (batch, d, d)."""
+        blocks, m, d = self.layout.split(theta), len(self.own), len(self.own) + len(self.shared)
+        within, between = np.zeros((len(theta), m, m)), np.zeros((len(theta), d, d))
+        within[:, *self.within_entries] = blocks["within"]
+        within[:, -1, -1:] = blocks["sigma"]
+        between[:, *self.between_entries] = blocks["between"]
+        slopes = blocks["slopes"][:, None]
+        within[:, -1:] += slopes @ within[:, :-1]
+        between[:, -1:] += slopes[..., self.contextual :] @ between[:, self.others]
+        return within, between
+
+    def through_roots(
+        self, theta: Floats, roots: tuple[Floats, Floats], by_within: Floats, by_between: Floats
+    ) -> dict[str, Floats]:
+        """The chain rule: from derivatives by the two roots, which are overwritten, to those by the coordinates."""
+        (within, between), slopes = roots, self.layout.split(theta)["slopes"]
+        by_slopes = (within[:, :-1] * by_within[:, -1:]).sum(axis=2)
+        by_slopes[:, self.contextual :] += (between[:, self.others] * by_between[:, -1:]).sum(axis=2)
+        by_within[:, :-1] += slopes[..., None] * by_within[:, -1:]
+        by_between[:, self.others] += slopes[:, self.contextual :, None] * by_between[:, -1:]
+        return {
+            "within": by_within[:, *self.within_entries],
+            "slopes": by_slopes,
+            "sigma": by_within[:, -1, -1:],
+            "between": by_between[:, *self.between_entries],
+        }
+
+    def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The outcome's slopes (batch, d − 1) on the other variables, within and between clusters."""
+        within = np.pad(self.layout.split(theta)["slopes"], ((0, 0), (len(self.shared), 0)))
+        root, free = self.roots(theta)[1], self.others.start
+        # The outcome's row of the root is its slopes times the rows above, so solve for those that are not known.
+        row = root[:, -1, :free] - (within[:, None, free:] @ root[:, self.others, :free])[:, 0]
+        between = within.copy()
+        with np.errstate(divide="ignore", invalid="ignore"):  # a variable without variance has no slope
+            for a in reversed(range(free)):
+                later = (between[:, a + 1 : free] * root[:, a + 1 : free, a]).sum(axis=1)
+                between[:, a] = (row[:, a] - later) / root[:, a, a]
+        return within, between

@@ -1,0 +1,1 @@
+"""What every engine computes with: compiling, threads, layouts of parameters, small matrices."""

@@ -1,0 +1,1 @@
+"""Climbing any batched objective, and verifying its maximum."""

@@ -1,0 +1,193 @@
+"""From near a maximum to a verified one, with its observed information."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats
+from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
+
+STEP = 4e-7  # of forward differences; every parameter is scaled to about 1
+LONG_STEP = 1e-4  # of central differences
+FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: relative to the others', and absolute
+MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
+
+
+class CollapseError(ArithmeticError):
+    """A variance has collapsed, and the likelihood is unbounded."""
+
+
+@dataclass(frozen=True)
+class Optimum:
+    theta: Floats  # (P,)
+    value: float
+    converged: bool
+    free: Bools  # (P,) false for coordinates that only fix a scale, or are held
+    information: Floats | None  # (free, free)
+    typical: Floats  # (P,) how large a change in each coordinate would matter
+
+    @cached_property
+    def spectrum(self) -> "Spectrum":
+        assert self.information is not None
+        return Spectrum.of(self.information, self.free, self.typical)
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Directions in parameter space that diagonalise the information, and their curvatures."""
+
+    curvatures: Floats  # (free,) ascending, relative to the information's diagonal
+    directions: Floats  # (P, free)
+    firm: Bools  # whether the data determine each
+
+    @classmethod
+    def of(cls, information: Floats, free: Bools, typical: Floats) -> "Spectrum":
+        scale = 1 / np.sqrt(np.maximum(np.diag(information), 100 / typical[free] ** 2))
+        curvatures, vectors = np.linalg.eigh(information * scale * scale[:, None])
+        directions = np.zeros((len(free), len(scale)))
+        directions[free] = scale[:, None] * vectors
+        lengths = ((directions / typical[:, None]) ** 2).sum(axis=0)
+        return cls(curvatures, directions, (curvatures > FLAT) | (curvatures > WEAK * lengths))
+
+    @property
+    def root(self) -> Floats:
+        """F with F F' the inverse of the information, over the directions that the data determine."""
+        return self.directions[:, self.firm] / np.sqrt(self.curvatures[self.firm])
+
+    @property
+    def flat(self) -> Floats:
+        """The directions that the data do not determine."""
+        return self.directions[:, ~self.firm]
+
+
+def differences(function: Callable[[Floats], Floats], theta: Floats, free: Bools) -> tuple[Floats, Floats]:
+    """A batched function's value at theta, and its derivatives by the free coordinates (free, ...)."""
+    steps = STEP * np.maximum(1.0, np.abs(theta[free]))
+    points = np.tile(theta, (len(steps) + 1, 1))
+    points[np.arange(1, len(points)), np.flatnonzero(free)] += steps
+    values = function(points)
+    values[1:] -= values[0]
+    values[1:] /= steps.reshape(-1, *[1] * (values.ndim - 1))
+    return values[0], values[1:]
+
+
+def holding(objective: Objective, held: Bools) -> Objective:
+    """The objective with some coordinates kept where they start."""
+
+    def restricted(theta: Floats) -> Evaluation:
+        value, gradient, curvature = objective(theta)
+        return Evaluation(value, gradient, np.where(held, np.inf, curvature))
+
+    return restricted
+
+
+def climb_from(
+    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0, steps: int = 300
+) -> tuple[Floats, Bools]:
+    """Ascend from nearby starts, given a root of the inverse information, in a few steps.
+
+    The starts move in lockstep. Returns the points reached and whether each search ended.
+    """
+    reach = 1 / np.maximum(np.abs(root).max(axis=0), 1e-12)  # a unit step moves a parameter by about 1
+    basis, curvature = root * reach, np.tile(reach**2, (len(starts), 1))
+
+    def shifted(shifts: Floats) -> Evaluation:
+        value, gradient, _ = objective(starts + shifts @ basis.T)
+        return Evaluation(value, gradient @ basis, curvature)
+
+    ascent = Ascent(shifted, np.zeros_like(curvature), noise, lockstep=True).run(steps, tolerance)
+    return starts + ascent.theta @ basis.T, ascent.finished & np.isfinite(ascent.value)
+
+
+def climb_again(
+    objective: Objective, optimum: Optimum, squared: Bools, noise: float = 0.0, start: Floats | None = None
+) -> Floats:
+    """The maximum of an objective much like the one that gave ``optimum``; NaN if none is found."""
+    start = optimum.theta if start is None else start
+    start = np.where(squared & optimum.free & (start == 0), 0.01, start)  # zero is always stationary
+    theta, ended = climb_from(objective, start[None], optimum.spectrum.root, 1e-6, noise)
+    return np.where(ended, theta[0], np.nan)
+
+
+def verify(
+    objective: Objective,
+    theta: Floats,
+    free: Bools,
+    squared: Bools,
+    noise: float = 0.0,
+    cheaper: Objective | None = None,
+) -> Optimum:
+    """Take second derivatives, and climb on while they show a saddle or a gain still to be had.
+
+    ``squared`` marks coordinates whose zero is a boundary of the model. One that cannot be told from
+    zero is set to it. A ``cheaper`` approximation of the objective serves for the well-determined directions.
+    """
+    typical = np.where(squared, np.abs(theta[squared]).max(initial=1.0), 1.0)
+    if free.sum() > MOST_PARAMETERS:
+        found = objective(theta[None])
+        return Optimum(
+            theta, found.value[0], bool((found.gradient**2 / found.curvature).sum() < 1e-4), free, None, typical
+        )
+
+    before = -np.inf
+    for attempts_left in range(5, -1, -1):
+        value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical)
+        sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, FLAT))
+        root = spectrum.directions / np.sqrt(sizes)
+        gain = ((gradient @ root) ** 2).sum() / 2
+        uphill = _escape(objective, theta, value + max(noise, 1e-6), spectrum)
+        if (
+            (uphill is None and gain < 1e-7 + noise / 100)
+            or not attempts_left
+            or abs(value - before) < 1e-9 + noise / 100
+        ):
+            break
+        before, start = value, theta if uphill is None else uphill
+        steps = 40 if noise else 300  # noise spoils what a long climb learns of the curvature
+        theta = climb_from(objective, start[None], root, 1e-10 + noise / 1e5, noise, steps)[0][0]
+    curvature = np.zeros(len(theta))
+    curvature[free] = np.diag(information)
+    vanishing = squared & free & (np.abs(theta) < 0.01) & (theta**2 * np.abs(curvature) < 1e-6)
+    converged = bool(uphill is None and gain < 1e-3)
+    return Optimum(np.where(vanishing, 0.0, theta), float(value), converged, free, information, typical)
+
+
+def _second_order(
+    objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats
+) -> tuple[float, Floats, Floats, Spectrum]:
+    """The value, gradient and information. Weak directions are measured again by longer, central differences,
+    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones.
+    """
+    here, slopes = differences(lambda points: np.column_stack((cheaper or objective)(points)[:2]), theta, free)
+    if cheaper:
+        here = np.column_stack(objective(theta[None])[:2])[0]
+    hessian = np.nan_to_num(slopes[:, 1:][:, free])
+    information = -(hessian + hessian.T) / 2
+    spectrum = Spectrum.of(information, free, typical)
+    scale = np.sqrt(np.maximum(information.diagonal(), 100))
+    asymmetry = (np.abs(hessian - hessian.T) / scale / scale[:, None]).max(initial=0)
+    least, allowed = (0.02, 0.02) if cheaper else (100 * FLAT, 0.001)
+    if (weak := (spectrum.curvatures < least) | (asymmetry > allowed)).any():
+        lengths = LONG_STEP / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
+        steps = (spectrum.directions[:, weak] * lengths).T
+        below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)
+        rotated = np.diag(spectrum.curvatures)
+        rotated[weak] = np.nan_to_num((below - above) / (2 * lengths[:, None])) @ spectrum.directions
+        rotated[:, weak] = rotated[weak].T
+        back = np.linalg.inv(spectrum.directions[free])
+        information = back.T @ (rotated + rotated.T) @ back / 2
+        spectrum = Spectrum.of(information, free, typical)
+    return here[0], here[1:], information, spectrum
+
+
+def _escape(objective: Objective, theta: Floats, to_beat: float, spectrum: Spectrum) -> Floats | None:
+    """A higher point along the direction in which the surface bends upward, if there is one."""
+    if not spectrum.curvatures.min(initial=0.0) < -1e-7:
+        return None
+    direction = spectrum.directions[:, 0] / np.abs(spectrum.directions[:, 0]).max()
+    lengths = np.outer([1, -1], [0.003, 0.02, 0.1, 0.5, 2.0, 8.0]).ravel()
+    points = theta + lengths[:, None] * direction
+    values = np.nan_to_num(objective(points).value, nan=-np.inf)
+    return points[values.argmax()] if values.max() > to_beat else None

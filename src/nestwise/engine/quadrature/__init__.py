@@ -1,0 +1,1 @@
+"""Integrating over a cluster's normal effects."""

@@ -1,0 +1,205 @@
+"""The log integrands of a block of clusters, as functions of their standard normal effects v.
+
+A row's log density combines terms t₀, t₁, … that are polynomials in v. A mixture's is log Σ exp t, a
+Poisson's t₀ − t₂ exp t₁, and a binomial's t₀ − t₂ log(1 + exp t₁). In each, t₀ can be split off and summed
+over the rows once, so that only the other terms are evaluated at every node.
+
+Usually each lane holds a cluster. One cluster may also have them all, and deal out its nodes or its rows.
+"""
+
+from math import exp, log
+from typing import NamedTuple
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.numerics.compiled import subkernel
+from nestwise.engine.numerics.simd.lanes import collect, deposit, lanes
+from nestwise.engine.numerics.simd.vectors import LEAST, WIDTH, Lanes, across, anywhere, filled, where
+
+MIXTURE, POISSON, BINOMIAL = range(3)
+CLUSTERS, NODES, ROWS = range(3)  # what differs from lane to lane
+SLOTS = 4  # sets of monomials that are multiplied out together
+
+
+class Integrand(NamedTuple):
+    how: int
+    dealt: int
+    pairs: Ints  # (monomials, 2) each one's positions in (1, v)
+    places: Ints  # (rows, WIDTH) where each row's first coefficient lies
+    given: Lanes  # (rows,) their weights, which are 0 where a lane has no such row
+    weights: Lanes  # (rows,) of the part that is not a polynomial
+    plain: Bools  # (rows,) whether that weight is 0 or the first row's, in every lane
+    totals: Lanes  # (terms, monomials) the weighted sum of each term's coefficients over the rows
+    rest: Lanes  # (terms but the first × rows, monomials); in a mixture, less the first
+    powers: Lanes  # (slots, monomials) for ``evaluate`` to read
+    terms: Lanes  # (slots, terms but the first × rows) and to write
+    heights: Lanes  # (slots,)
+
+
+@subkernel
+def _rows(weights: Floats, runs: Ints, origins: Ints, clusters: Ints, stride: int) -> tuple[Ints, Lanes]:
+    """Each lane's places and weights. A cluster owns one stretch of rows in each row of ``runs``."""
+    edges = np.zeros(len(runs) + 1, np.intp)
+    for r in range(len(runs)):
+        for j in clusters:
+            edges[r + 1] = max(edges[r + 1], edges[r] + (runs[r, j + 1] - runs[r, j] + stride - 1) // stride)
+    places, given = np.empty((edges[-1], WIDTH), np.intp), np.empty((edges[-1], WIDTH))
+    for r in range(len(runs)):
+        for position in range(WIDTH):
+            first, last = runs[r, clusters[position]], runs[r, clusters[position] + 1]
+            row = first + (position if stride > 1 else 0)
+            for i in range(edges[r], edges[r + 1]):
+                places[i, position] = origins[position] + (row if row < last else first)
+                given[i, position] = weights[row] if row < last else 0.0
+                row += stride
+    return places, lanes(given)
+
+
+@subkernel
+def gather(
+    coefficients: Floats, weights: Floats, runs: Ints, members: Ints, clusters: Ints, dealt: int, pairs: Ints, how: int
+) -> Integrand:
+    """From coefficients (batch, terms, monomials, rows), each lane's cluster in its member of the batch."""
+    (_, terms, size, n), origins = coefficients.shape, np.empty(WIDTH, np.intp)
+    for position in range(WIDTH):
+        origins[position] = members[position] * terms * size * n
+    places, given = _rows(weights, runs, origins, clusters, WIDTH if dealt == ROWS else 1)
+    m, others, kind = len(given), terms - 1 if how == MIXTURE else 1, given.dtype
+    own, plain = np.empty(m, kind), np.empty(m, np.bool_)
+    for i in range(m):
+        own[i] = given[i] if how == MIXTURE else -given[i] * collect(coefficients, places, i, 2 * size * n)
+        plain[i] = not anywhere((own[i] != own[0]) & (own[i] != 0))
+    totals, rest = np.zeros((terms, size), kind), np.empty((others * m, size), kind)
+    for f in range(size):
+        for i in range(m):
+            first = collect(coefficients, places, i, f * n)
+            totals[0, f] += given[i] * first
+            for k in range(others):
+                term = collect(coefficients, places, i, ((k + 1) * size + f) * n)
+                totals[k + 1, f] += given[i] * term
+                term = term - first if how == MIXTURE else term
+                rest[k * m + i, f] = where(own[i] != 0, term, 0.0 if f else LEAST)
+        for k in range(terms if dealt == ROWS else 0):
+            totals[k, f] = across(totals[k, f])
+    slots = (pairs[-1, 1] + SLOTS) // SLOTS * SLOTS
+    space = np.zeros((slots, size), kind), np.empty((slots, len(rest)), kind), np.empty(slots, kind)
+    return Integrand(how, dealt, pairs, places, given, own, plain, totals, rest, *space)
+
+
+@subkernel
+def scatter(integrand: Integrand, sums: Lanes, moments: Lanes, slopes: Floats) -> None:
+    """The reverse of ``gather``, to the derivatives by the coefficients.
+
+    ``sums`` holds the monomials' products with the derivatives by ``rest``, and ``moments`` those of (1, v).
+    """
+    places, m, (size, n) = integrand.places, len(integrand.given), slopes.shape[2:]
+    others, inverse = len(sums) // m, 1 / moments[0, 0]
+    for f in range(size):
+        mean = moments[integrand.pairs[f, 1], integrand.pairs[f, 0]] * inverse
+        for i in range(m - 1, -1, -1):  # a row that a lane lacks lands on its first, which is written last
+            first = mean * integrand.given[i]
+            for k in range(others):
+                total = across(sums[k * m + i, f]) if integrand.dealt == NODES else sums[k * m + i, f]
+                slope = total * integrand.weights[i] * inverse
+                deposit(slopes, places, i, ((k + 1) * size + f) * n, slope)
+                first = first - slope if integrand.how == MIXTURE else first
+            deposit(slopes, places, i, f * n, first)
+
+
+@subkernel
+def evaluate(integrand: Integrand, slots: int, nodes: int) -> None:
+    """Multiply out so many slots of monomials. The first hold nodes.
+
+    A node gets its height, without the prior, and its terms become the rows' derivatives by them.
+    """
+    rest, powers, terms, weights = integrand.rest, integrand.powers, integrand.terms, integrand.weights
+    (rows, size), m, plain = rest.shape, len(weights), integrand.plain
+    for q in range(0, slots, SLOTS):
+        for r in range(rows):
+            a = b = c = d = filled(0.0)
+            for f in range(size):
+                a += rest[r, f] * powers[q, f]
+                b += rest[r, f] * powers[q + 1, f]
+                c += rest[r, f] * powers[q + 2, f]
+                d += rest[r, f] * powers[q + 3, f]
+            terms[q, r], terms[q + 1, r], terms[q + 2, r], terms[q + 3, r] = a, b, c, d
+    others = rows // m
+    for q in range(nodes):
+        height, tops, product = filled(0.0), filled(0.0), filled(1.0)  # plain rows share one logarithm
+        for i in range(m if others else 0):
+            if integrand.how == POISSON:
+                terms[q, i] = exp(terms[q, i])
+                height += weights[i] * terms[q, i]
+                continue
+            top = max(terms[q, i], 0.0)
+            if others == 1:  # one exponential will do
+                odds = exp(-abs(terms[q, i]))
+                total = 1 + odds
+                terms[q, i] = where(top > 0, 1.0, odds) / total
+            else:
+                for k in range(1, others):
+                    top = max(top, terms[q, k * m + i])
+                total = exp(-top)
+                for k in range(others):
+                    terms[q, k * m + i] = odds = exp(terms[q, k * m + i] - top)
+                    total += odds
+                inverse = 1 / total
+                for k in range(others):
+                    terms[q, k * m + i] *= inverse
+            if plain[i]:
+                tops, product = tops + top, product * total
+            else:
+                height += weights[i] * (top + log(total))
+            if i & 127 == 127:
+                tops, product = tops + log(product), filled(1.0)
+        height += weights[0] * (tops + log(product))
+        height = across(height) if integrand.dealt == ROWS else height
+        for f in range(size):
+            height += integrand.totals[0, f] * powers[q, f]
+        integrand.heights[q] = height
+
+
+@subkernel
+def expand(integrand: Integrand, point: Lanes, slope: Lanes, precision: Lanes) -> Lanes:
+    """The height at a point (1, v). Fills in its gradient, and the lower half of its negative Hessian."""
+    pairs, powers, terms, weights = integrand.pairs, integrand.powers, integrand.terms, integrand.weights
+    dims, m, split = len(slope), len(weights), integrand.dealt == ROWS
+    for f in range(len(pairs)):
+        for a in range(dims + 1):
+            powers[a, f] = 0.0
+        powers[pairs[f, 0], f] += point[pairs[f, 1]]
+        powers[pairs[f, 1], f] += point[pairs[f, 0]]
+        powers[0, f] = point[pairs[f, 0]] * point[pairs[f, 1]]
+    evaluate(integrand, dims + 1, 1)
+    height, others = integrand.heights[0], len(integrand.rest) // m
+    means = np.empty((dims, m), point.dtype)  # each row's gradient
+    for a in range(dims):
+        total = filled(0.0)
+        for i in range(m):
+            mean = filled(0.0)
+            for k in range(others):
+                mean += terms[0, k * m + i] * terms[1 + a, k * m + i]
+            means[a, i] = mean
+            total += weights[i] * mean
+        slope[a] = (across(total) if split else total) - point[1 + a]
+        height -= point[1 + a] * point[1 + a] / 2
+        for f in range(len(pairs)):
+            slope[a] += integrand.totals[0, f] * powers[1 + a, f]
+        for b in range(a + 1):
+            total = filled(0.0)
+            for i in range(m):
+                spread = filled(0.0) if integrand.how == POISSON else -means[a, i] * means[b, i]
+                for k in range(others):
+                    spread += terms[0, k * m + i] * terms[1 + a, k * m + i] * terms[1 + b, k * m + i]
+                total += weights[i] * spread
+            precision[a, b] = (1.0 if a == b else 0.0) - (across(total) if split else total)
+    for f in range(len(pairs)):
+        if pairs[f, 0]:
+            total = filled(0.0)
+            for k in range(others):
+                for i in range(m):
+                    total += weights[i] * terms[0, k * m + i] * integrand.rest[k * m + i, f]
+            total = (across(total) if split else total) + integrand.totals[0, f]
+            precision[pairs[f, 1] - 1, pairs[f, 0] - 1] -= total * (1 + (pairs[f, 0] == pairs[f, 1]))
+    return height

@@ -1,0 +1,1 @@
+"""Priors, chains and their diagnostics."""

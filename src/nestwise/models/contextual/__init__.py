@@ -1,0 +1,1 @@
+"""Within, between and contextual effects."""

@@ -1,0 +1,301 @@
+"""The contextual model with latent cluster means, and FIML, as a prepared problem."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.design import Design
+from nestwise.data.survey.weights import Tiers
+from nestwise.engine.gibbs.latent_means import LatentSampler
+from nestwise.engine.moments.likelihood import LatentMeans
+from nestwise.engine.moments.variables import Variables
+from nestwise.engine.optimise.optimum import CollapseError, Optimum
+from nestwise.errors import InputError, some, unknown
+from nestwise.inference.bayes.prior_text import VariancePrior
+from nestwise.inference.bayes.priors import Problem
+from nestwise.inference.model import Effect, Effects, Model, require_no_class
+from nestwise.models.contextual import latent_rows
+from nestwise.models.contextual.joint import Joint
+from nestwise.models.contextual.structure import PERSON, Slope, Structure, explained, level_covariances, role_of
+from nestwise.models.linear import with_outcome
+from nestwise.parameters.names import Parameters
+
+UNRELIABLE = 1 / 3  # below this, correcting for the means' unreliability more than triples their effect
+PRIOR_SDS = 2.5  # the default prior's SD for a slope on a latent mean, in units of sd(y) / sd(x)
+
+
+class Reliability(NamedTuple):
+    """Of a contextual predictor's cluster means, given the other predictors."""
+
+    name: str
+    value: float
+    p_value: float  # of the F test that they differ only by chance
+
+    @property
+    def negligible(self) -> bool:
+        return self.value < UNRELIABLE and self.p_value > 0.1
+
+    @property
+    def low(self) -> bool:
+        return self.value < 0.5 or self.p_value > 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class LatentModel(Model):
+    joint: Joint
+    unidentified: tuple[str, ...] = ()  # contextual predictors without variance between clusters
+
+    @property
+    def data(self) -> Variables:
+        return self.joint.variables
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        return self.joint.context
+
+    @property
+    def outcome(self) -> str:
+        return self.joint.formula.outcome.text
+
+    @property
+    def title(self) -> str:
+        name = "Contextual model with latent means" if self.context else "Random-intercept model"
+        estimator = f"full-information {self.estimator}" if self.joint.incomplete else self.estimator
+        return f"{name}, by {estimator}"
+
+    @cached_property
+    def engine(self) -> LatentMeans:
+        return LatentMeans(self.data, *(tier[0] for tier in self.weighting.tiers))
+
+    def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
+        try:
+            optimum = self.engine.maximise()
+        except CollapseError:
+            raise InputError(
+                "In the rows that hold it, one variable is fitted exactly by the others, so the likelihood has no "
+                "maximum. There are too few complete rows for so many predictors: use fewer."
+            ) from None
+        weak = tuple(found.name for found in self._reliabilities(optimum.theta) if found.negligible)
+        model = self if weak == self.unidentified else replace(self, unidentified=weak)
+        return model, optimum
+
+    def _reliabilities(self, theta: Floats) -> list[Reliability]:
+        data = self.data
+        clusters = len(self.sample.levels[0])
+        within, between = (root[0] for root in data.roots(theta[None]))
+        z = len(data.shared)
+        c = data.contextual
+        root = between[: z + c, : z + c]
+        unexplained = 1 / np.linalg.inv(root @ root.T + 1e-12 * np.eye(z + c)).diagonal()[z:]
+        sizes = np.isfinite(data.own[:c]).sum(axis=1) / clusters
+        ratios = 1 + sizes * unexplained / (within[:c] ** 2).sum(axis=1)  # of the mean squares between and within
+        p_values = special.fdtrc(max(clusters - data.cluster_columns - z, 1), len(data.cluster) - clusters, ratios)
+        return list(map(Reliability, self.context, 1 - 1 / ratios, p_values))
+
+    def scores(self, optimum: Optimum) -> Floats:
+        return self.engine.scores(optimum)
+
+    def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
+        return np.array([LatentMeans(self.data, *weights).refit(optimum) for weights in zip(*tiers, strict=True)])
+
+    def loglik(self, optimum: Optimum) -> float:
+        return optimum.value - self._log_units
+
+    def loglik_at(self, theta: Floats) -> float:
+        return float(self.engine.evaluate(theta[None]).value[0]) - self._log_units
+
+    @property
+    def _log_units(self) -> float:
+        """What the log-likelihood gains from measuring each variable in its ``units``."""
+        tiers = self.weighting.tiers
+        of_clusters = np.isfinite(self.data.shared) @ tiers[1][0]
+        of_rows = np.isfinite(self.data.own) @ self.weighting.overall(tiers)[0]
+        return float(np.concatenate([of_clusters, of_rows]) @ np.log(self.joint.units))
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return (self.joint.design,)
+
+    def outcomes(self) -> Floats:
+        predictors = np.argsort(self.joint.names[:-1]).astype(int)
+        return self.joint.in_user_units(self.data.values)[[-1, *predictors]]
+
+    def structure(self, theta: Floats) -> Structure:
+        joint, data, units = self.joint, self.data, self.joint.units
+        within, between = data.slopes(theta)
+        residuals = np.column_stack([root[:, -1, -1] for root in data.roots(theta)]) ** 2 * units[-1] ** 2
+        if self.unidentified:  # nor is it known how much of the outcome's variance between clusters they explain
+            between[:] = residuals[:, 1] = np.nan
+        given = self._given_coefficients(theta, within, between)
+        variances = self._variances(theta)
+        within, between = (slopes * units[-1] / units[:-1] for slopes in (within, between))
+
+        slopes = []
+        for a, name in enumerate(joint.names[:-1]):
+            role = role_of(name, self.context, at_cluster=a < len(data.shared))
+            slopes.append(Slope(name, role, within[:, a], between[:, a], variances[:, a]))
+        given_variances = np.maximum(explained(np.linalg.inv(joint.transform).T, self._covariances), 0)
+        for a, name in enumerate(joint.complete[1:], 1):
+            role = role_of(name, self.context, at_cluster=a < data.cluster_columns)
+            slopes.append(Slope(name, role, given[:, a], given[:, a], given_variances[[a]]))
+        intercept = joint.centres[-1] + given[:, 0] - between @ joint.centres[:-1]
+        return Structure(self.sample, self.outcome, intercept, self._as_written(slopes), residuals, variances[:, -1])
+
+    def _as_written(self, slopes: list[Slope]) -> list[Slope]:
+        """In the formula's order, with each tied control's slope on its own values, and not on their remainder."""
+        found = {slope.name: slope for slope in slopes}
+        for name, tie in self.joint.ties.items():
+            own = found[name].between
+            variances = np.maximum(level_covariances(tie.values[None], self.weighting)[:, 0].T, 0)
+            found[name] = Slope(name, PERSON, own, own, variances)
+            for other, share in tie.slopes.items():
+                effect = found[other].within - share * own
+                found[other] = replace(found[other], within=effect, between=effect)
+        return [found[name] for name in self.joint.design.names[1:]]
+
+    def _given_coefficients(self, theta: Floats, within: Floats, between: Floats) -> Floats:
+        """The outcome's coefficients (batch, p) on the user's given columns, less what the modelled ones pass on.
+
+        A given person-level column has the same mean in every cluster, and is no part of a latent mean.
+        """
+        coefficients = self.data.coefficients(theta) @ self.joint.transform.T
+        w = self.data.cluster_columns
+        outcome, predictors = coefficients[:, -1], coefficients[:, :-1]
+        passed = (between[:, None] @ predictors[..., :w])[:, 0], (within[:, None] @ predictors[..., w:])[:, 0]
+        return self.joint.units[-1] * (outcome - np.hstack(passed))
+
+    def _residual_variances(self, theta: Floats) -> Floats:
+        """Of each modelled variable within and between clusters, given the complete columns: (batch, d, 2)."""
+        within, between = ((root**2).sum(axis=2) for root in self.data.roots(theta))
+        within = np.pad(within, ((0, 0), (len(self.data.shared), 0)))
+        return np.stack([within, between], axis=2) * self.joint.units[:, None] ** 2
+
+    def _variances(self, theta: Floats) -> Floats:
+        """The same, in all."""
+        by_given = explained(self.data.coefficients(theta), self._covariances)
+        return np.maximum(self._residual_variances(theta) + by_given * self.joint.units[:, None] ** 2, 0)
+
+    @cached_property
+    def _covariances(self) -> Floats:
+        return level_covariances(self.data.x, self.weighting)
+
+    def parameters(self, theta: Floats) -> Parameters:
+        return self.structure(theta).parameters()
+
+    def model_df(self, optimum: Optimum, size: int) -> Floats:
+        """A coefficient has the units of its level, less the coefficients that are estimated from them."""
+        data = self.data
+        clusters = len(self.sample.levels[0])
+        between = clusters - data.cluster_columns - len(data.shared) - data.contextual
+        within = len(data.cluster) - clusters - (len(data.x) - data.cluster_columns) - (len(data.own) - 1)
+        by_block = {"fixed": between, "between": between, "contextual": between, "within": within}
+        labels = self.parameters(optimum.theta[None]).labels
+        tied = {other for name, tie in self.joint.ties.items() for other in (name, *tie.slopes)}
+        df = [between if label.term in tied else by_block.get(label.block, np.inf) for label in labels]
+        return np.maximum(df, 1.0)
+
+    def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        """The fewest of any coefficient in each sum."""
+        return np.where(weights != 0, self.model_df(optimum, weights.shape[1]), np.inf).min(axis=1)
+
+    @property
+    def df_method(self) -> str:
+        return "each level's"
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        if not self.joint.incomplete:
+            return []
+        modelled = self.joint.names[:-1]
+        normal = f", and {some(modelled, 12)} as normal" if modelled else ""
+        return [("Missing", f"values are taken as missing at random{normal}")]
+
+    def posterior_problem(self, prior: VariancePrior) -> Problem:
+        data, level, units = self.data, self.sample.levels[0], self.joint.units
+        prior.require_proper(level.name, len(level), data.cluster_columns, len(data.own) - 1)
+        *predictors, outcome = np.std(data.own, axis=1) * units  # their SDs
+        priors = np.array([prior.array(units[-1], outcome), prior.array(units[0], units[0])])
+        defaults = {
+            f"between[{name}]": (0.0, PRIOR_SDS * outcome / sd)
+            for name, sd in zip(self.context, predictors, strict=False)
+        }
+        return Problem(
+            sampler=lambda normal: LatentSampler.of(data, priors, normal),
+            coordinates=LatentSampler.coordinates,
+            n_coefficients=len(data.x) + len(predictors) + len(self.context),
+            defaults=defaults,
+            entangled=self.joint.complete[: data.cluster_columns] if len(data.x) > data.cluster_columns else (),
+            unreported=lambda theta: self._residual_variances(theta)[:, :-1].reshape(len(theta), -1),
+        )
+
+    def random_terms(self, group: str | None) -> tuple[str, ...]:
+        return ("Intercept",)
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
+        """What is left of a cluster's outcome, given its latent means and other predictors."""
+        require_no_class(wanted.latent_class)
+        if wanted.term != "Intercept":
+            raise unknown("random term", wanted.term, ["Intercept"])
+        if self.unidentified:
+            raise InputError(
+                f"The between effect of {some(self.unidentified)} is not identified, so neither are the clusters' "
+                "effects. Remove it from context, or use means='observed'."
+            )
+        found = self.engine.posterior(theta)
+        contrast = np.column_stack([-self.data.slopes(theta)[1], np.ones(len(theta))]) * self.joint.units[-1]
+        mean = np.einsum("sja,sa->sj", found.mean, contrast)
+        variance = np.einsum("sa,sjab,sb->sj", contrast, found.covariance, contrast)[:, self.engine.kind]
+        return Effects(self.sample.levels[self.sample.level(wanted.group)], mean, variance)
+
+    def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
+        """The outcome's expectation, given a row's predictors and its cluster's.
+
+        A known cluster keeps the latent means of its fitted rows, and ``effects`` adds what their outcomes say.
+        """
+        joint, level = self.joint, self.sample.levels[0]
+        sample, seen = (self.sample, self.data) if data is None else joint.recode(data, level.group)
+        blind = latent_rows.without_outcome(seen)
+        evidence = self.data if effects else latent_rows.without_outcome(self.data)
+        engine = LatentMeans(evidence, self.engine.weights, self.engine.cluster_weights)
+        fitted = engine.posterior(theta[None]).mean[0].T
+        known, *of_known = level.lookup(np.vstack([np.ones(len(level)), fitted]), sample.columns)
+        between = np.where(known, of_known, latent_rows.between_parts(blind, theta)[:, blind.cluster])
+        y = joint.centres[-1] + joint.units[-1] * latent_rows.expectations(blind, theta, between)[-1]
+        return pd.Series(sample.columns.scatter(y), sample.frame.index, name=self.outcome)
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        """The outcome and the contextual predictors are drawn. Other predictors are kept, and values stay missing."""
+        values = self.joint.in_user_units(latent_rows.simulated(self.data, theta, rng))
+        drawn = {name: self.sample.columns.scatter(values[self.joint.names.index(name)]) for name in self.context}
+        return with_outcome(self.sample, self.joint.formula, values[-1]).assign(**drawn)
+
+    def cautions(self) -> list[str]:
+        return [
+            f"{name} has cluster means that are determined by {some(copies)}, so its contextual effect is not "
+            f"identified. Remove {some(copies)} from the formula: context already gives those means an effect."
+            for name, copies in self.joint.copies.items()
+        ]
+
+    def notes(self, optimum: Optimum) -> list[str]:
+        notes = self.cautions()
+        level = self.sample.levels[0]
+        for found in self._reliabilities(optimum.theta):
+            if found.name in self.joint.copies:  # the cautions give the cause
+                continue
+            if found.negligible:
+                notes.append(
+                    f"{found.name} has no more variance between values of {level.name} than chance gives (its means "
+                    f"have reliability {found.value:.2f}), so its contextual effect is not identified, and the "
+                    f"between-level estimates are left blank. Remove {found.name} from context, or use "
+                    "means='observed' or method='bayes'."
+                )
+            elif found.low:
+                notes.append(
+                    f"The cluster means of {found.name} have a reliability of only {found.value:.2f}, so its between "
+                    "and contextual effects are unstable. method='bayes' gives sounder intervals."
+                )
+        return notes

@@ -1,0 +1,127 @@
+"""The contextual model with observed cluster means: a mixed model with those means as predictors."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.expressions import Expression
+from nestwise.data.formula.terms import Formula, RandomTerm
+from nestwise.data.frame import Columns, complete_rows
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.models.contextual.structure import (
+    CONTEXT,
+    Slope,
+    Structure,
+    cluster_means,
+    explained,
+    level_covariances,
+    role_of,
+)
+from nestwise.models.linear import Linear
+from nestwise.models.lmm.model import LinearMixedModel
+from nestwise.parameters.names import Parameters
+
+
+def mean_of(name: str) -> str:
+    return f"mean({name})"
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedModel(LinearMixedModel):
+    """The fixed effects end with the means, whose coefficients are the contextual effects."""
+
+    context: tuple[str, ...] = field(kw_only=True)
+    grand: bool = field(kw_only=True)  # whether persons' values are centred at the grand mean, or their cluster's
+
+    @classmethod
+    def prepare(cls, formula: Formula, weighting: Weighting, context: tuple[str, ...], grand: bool) -> "ObservedModel":
+        sample = weighting.sample
+        level, columns = sample.levels[0], sample.columns
+        values = np.array([columns.numbers(name) for name in context]).reshape(len(context), len(columns))
+        means = columns.scatter(np.repeat(cluster_means(values, weighting), level.sizes, axis=1))
+        frame = sample.frame.assign(**dict(zip(map(mean_of, context), means, strict=True)))
+        sample = replace(sample, columns=Columns(frame, sample.rows))
+        fixed = (*formula.fixed, *((Expression.column(mean_of(name)),) for name in context))
+        linear = Linear.prepare(replace(formula, fixed=fixed, random=(RandomTerm(((),), level.group, True),)), sample)
+        linear.require_variation()
+        return cls(replace(weighting, sample=sample), linear, context=context, grand=grand)
+
+    def with_own_means(self) -> "ObservedModel":
+        """``reweighted`` keeps the design. This takes the means anew, under the present weights."""
+        formula = self.linear.formula
+        own = replace(formula, fixed=formula.fixed[: len(formula.fixed) - len(self.context)])
+        return self.prepare(own, self.weighting, self.context, self.grand)
+
+    @property
+    def title(self) -> str:
+        name = "Contextual model with observed means" if self.context else "Random-intercept model"
+        return f"{name}, by {self.estimator}"
+
+    @property
+    def outcome(self) -> str:
+        return self.linear.formula.outcome.text
+
+    @cached_property
+    def _predictors(self) -> dict[str, tuple[str, float]]:
+        """The role and the overall mean of each column that the user's formula makes, but for the intercept."""
+        design, level = self.linear.fixed, self.sample.levels[0]
+        weights = self.weighting.overall(self.weighting.tiers)[0]
+        columns = list(zip(design.names, design.matrix(self.sample.columns), strict=True))
+        found = {}
+        for name, column in columns[1 : len(columns) - len(self.context)]:
+            role = role_of(name, self.context, at_cluster=level.is_constant(column))
+            found[name] = role, float(np.average(column, weights=weights))
+        return found
+
+    @cached_property
+    def _covariances(self) -> Floats:
+        return level_covariances(self.linear.x, self.weighting)
+
+    def structure(self, theta: Floats) -> Structure:
+        linear = self.linear
+        names = self.linear.fixed.names
+        gamma = theta[:, : self.p]
+        beta = dict(zip(names, linear.coefficients(gamma).T, strict=True))
+        variances = np.maximum(explained(np.linalg.inv(linear.transform).T, self._covariances), 0)  # (columns, 2)
+        slopes = []
+        intercept = beta["Intercept"]
+        for name, (role, mean) in self._predictors.items():
+            between = beta[name] + beta[mean_of(name)] if role == CONTEXT else beta[name]
+            slopes.append(Slope(name, role, beta[name], between, variances[[names.index(name)]]))
+            if role == CONTEXT and self.grand:
+                intercept = intercept + beta[name] * mean
+        sigma2 = linear.unit**2 * np.exp(theta[:, self.p])
+        residuals = np.column_stack([sigma2, linear.user_root(0, self.roots(theta)[0])[:, 0, 0] ** 2])
+        total = np.maximum(residuals + explained(linear.origin + linear.unit * gamma, self._covariances), 0)
+        return Structure(self.sample, self.outcome, intercept, slopes, residuals, total)
+
+    def parameters(self, theta: Floats) -> Parameters:
+        return self.structure(theta).parameters()
+
+    def model_df(self, optimum: Optimum, size: int) -> Floats:
+        return np.append(self.contrast_df(optimum, np.eye(size)[:-2]), [np.inf, np.inf])
+
+    def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
+        """A known cluster keeps its fitted means, and a new one gets those of its rows in the new data."""
+        if data is not None and self.context:
+            means = {mean_of(name) for name in self.context}
+            predictors = [name for name in self.linear.formula.predictors if name not in means]
+            rows = complete_rows(data, [*predictors, *self.sample.levels[0].group])
+            data = rows.frame.assign(**{mean_of(name): rows.scatter(self._means(name, rows)) for name in self.context})
+        return super().predict(theta, data, effects=effects)
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        return super().simulate(theta, rng).drop(columns=list(map(mean_of, self.context)))
+
+    def _means(self, name: str, rows: Columns) -> Floats:
+        """For each new row, its cluster's mean of one predictor."""
+        level = self.sample.levels[0]
+        fitted = self.sample.columns.numbers(mean_of(name))[level.offsets[:-1]]
+        known, of_known = level.lookup(np.vstack([np.ones(len(level)), fitted]), rows)
+        ids = [rows.categories(column)[0] for column in level.group]
+        return np.where(known, of_known, pd.Series(rows.numbers(name)).groupby(ids).transform("mean"))

@@ -1,0 +1,1 @@
+"""Two-level logistic and Poisson models."""

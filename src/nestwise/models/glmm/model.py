@@ -1,0 +1,216 @@
+"""The two-level logistic or Poisson model as a prepared problem."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.design import Design
+from nestwise.data.frame import Columns, plain
+from nestwise.data.survey.weights import Tiers
+from nestwise.engine.densities.families import Outcomes, Responses
+from nestwise.engine.linear.hierarchy import gram
+from nestwise.engine.mixture.search.loop import maximise
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.engine.quadrature.adaptive import grid
+from nestwise.errors import count
+from nestwise.inference.model import Effect, Effects, require_no_class
+from nestwise.inference.totals import total_deviations
+from nestwise.models.integrated import IntegratedModel
+from nestwise.models.linear import Linear
+from nestwise.parameters.names import Parameters, Range
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralisedModel(IntegratedModel):
+    linear: Linear
+    binomial: bool
+    categories: pd.Index | None  # of a binary outcome: the non-event, then the event
+    trials: str | None
+    offset: str | None
+
+    @property
+    def title(self) -> str:
+        return f"Two-level {'logistic' if self.binomial else 'Poisson'} model, by {self.estimator}"
+
+    @property
+    def seen(self) -> Outcomes:
+        assert isinstance(self.mixture.people.observations, Outcomes)
+        return self.mixture.people.observations
+
+    def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
+        self.require_few_effects()
+        mixture, optimum, search = maximise(self.mixture, np.random.default_rng(0))
+        return replace(self, mixture=mixture, search=search), optimum
+
+    def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
+        """Weights of zero can leave a coefficient without data, and such a replicate has failed."""
+        estimable = np.linalg.eigvalsh(gram(self.linear.x, self.weighting.overall(tiers)))[:, 0] > 1e-8
+        return np.where(estimable[:, None], super().refit(optimum, tiers), np.nan)
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.linear.designs
+
+    def outcomes(self) -> Floats:
+        """The events, then the trials; a count has no trials, and gets zeros."""
+        return np.vstack([self.seen.y, self.seen.trials if self.binomial else np.zeros_like(self.seen.trials)])
+
+    @property
+    def n_discrete(self) -> int:
+        return 1
+
+    def mean_design(self) -> Floats:
+        return self.linear.x
+
+    def restrictions(self) -> tuple[Any, ...]:
+        return (self.offset,)
+
+    def _split(self, theta: Floats) -> tuple[Floats, Floats]:
+        """β and Λ, in the engine's basis."""
+        assert isinstance(self.mixture.measurement, Responses)
+        blocks = self.mixture.layout.split(theta)
+        return blocks["beta"], self.mixture.measurement.factor.root(blocks["cluster_root"])
+
+    def all_parameters(self, theta: Floats) -> Parameters:
+        found = Parameters()
+        linear = self.linear
+        part = self.linear.random[0]
+        beta, root = self._split(theta)
+        for name, values in zip(linear.fixed.names, linear.coefficients(beta).T, strict=True):
+            found.add("fixed", values, term=name, logit=True)
+        own = linear.user_root(0, root)
+        found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name, logit=True)
+        return found
+
+    def shares(self, theta: Floats) -> Parameters:
+        """The ICC on the latent scale. A count's own variance there is taken as log(1 + 1/mean)."""
+        found = Parameters()
+        seen = self.seen
+        root = self._split(theta)[1]
+        weights = self.mixture.people.overall_weights
+        between = (root * ((seen.z * weights) @ seen.z.T / weights.sum() @ root)).sum(axis=(1, 2))
+        own = np.pi**2 / 3 if self.binomial else np.log1p(1 / np.average(seen.y, weights=weights))
+        found.add("icc", between / (between + own), group=self.sample.levels[0].name, range=Range.PROPORTION)
+        return found
+
+    def random_terms(self, group: str | None) -> tuple[str, ...]:
+        return self.linear.random[self.sample.level(group)].names
+
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        return [design for part in self.linear.parts_of(wanted) for design in part.designs]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
+        require_no_class(wanted.latent_class)
+        (part,) = self.linear.parts_of(wanted)
+        part.require_term(wanted.term)
+        row = part.combination(wanted, self.weighting) @ part.transform @ self._split(theta)[1]
+        remark = f"They are on the scale of log {'odds' if self.binomial else 'rates'}."
+        return self.combined_effects(theta, np.pad(row, ((0, 0), (1, 0)))[:, None], remark)
+
+    def _mean(self, eta: Floats) -> Floats:
+        return special.expit(eta) if self.binomial else np.exp(eta)
+
+    def _mean_given(self, beta: Floats, effects: Floats) -> Floats:
+        """Each fitted row's mean per trial, given the clusters' effects (terms, clusters)."""
+        seen, cluster = self.seen, self.mixture.people.cluster
+        return self._mean(beta @ seen.x + seen.offset + (seen.z * effects[:, cluster]).sum(axis=0))
+
+    def _averaged(self, eta: Floats, sd: Floats) -> Floats:
+        """The link of the mean over a normal effect with this SD."""
+        if not self.binomial:
+            return eta + sd**2 / 2
+        return special.logit(
+            sum(weight * special.expit(eta + sd * node) for node, weight in zip(*grid(61), strict=True))
+        )
+
+    def predict(
+        self,
+        theta: Floats,
+        data: Any,
+        *,
+        effects: bool = True,
+        population: bool = False,
+        scale: Literal["response", "link"] = "response",
+    ) -> pd.Series:
+        """Probabilities or expected counts: in a row's own cluster, or averaged over the ``population`` of them."""
+        part = self.linear.random[0]
+        beta, root = self._split(theta[None])
+
+        def predict(columns: Columns, x: Floats) -> Floats:
+            eta = beta[0] @ x + (columns.numbers(self.offset) if self.offset else 0)
+            z = root[0].T @ part.matrix(columns)
+            if population:
+                eta = self._averaged(eta, np.linalg.norm(z, axis=0))
+            elif effects:
+                means = self.mixture.effect_moments(theta[None])[0, 0, :, 0, 1:]
+                eta += (z * part.level.lookup(means.T, columns)).sum(axis=0)
+            return self._mean(eta) if scale == "response" else eta
+
+        return self.linear.predictions(data, predict, [self.offset] if self.offset else [])
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        seen = self.seen
+        people = self.mixture.people
+        beta, root = self._split(theta[None])
+        effects = root[0] @ rng.standard_normal((len(seen.z), people.n_clusters))
+        mean = self._mean_given(beta[0], effects)
+        y = rng.binomial(seen.trials.astype(int), mean) if self.binomial else rng.poisson(mean)
+        frame = self.linear.simulated(y)
+        if self.categories is not None:
+            name = self.linear.formula.outcome.text
+            frame[name] = self.sample.columns.decoded(name, frame[name].to_numpy(), self.categories)
+        return frame
+
+    def dispersion(self, optimum: Optimum) -> dict[str, float]:
+        """Pearson's χ² around each cluster's own prediction, over the degrees of freedom that the fit leaves."""
+        seen = self.seen
+        people = self.mixture.people
+        beta, root = self._split(optimum.theta[None])
+        moments = self.mixture.effect_moments(optimum.theta[None])[0, 0]  # (clusters, 1 + effects, 1 + effects)
+        v = moments[:, 0, 1:]
+        mean = self._mean_given(beta[0], root[0] @ v.T)
+        variance = seen.trials * mean * (1 - mean if self.binomial else 1)
+        squares = (seen.y - seen.trials * mean) ** 2 / np.maximum(variance, 1e-12)
+        chi2 = float(people.overall_weights @ squares)
+        spent = v.size - moments[:, 1:, 1:].trace(axis1=1, axis2=2).sum() + (v**2).sum()
+        df = max(len(seen.y) - len(seen.x) - float(spent), 1.0)
+        p_value = special.chdtrc(df, chi2)
+        if self.sample.survey:  # weights and sampling units widen the scatter of χ², so it is tested on the log scale
+            spread = np.linalg.norm(total_deviations(squares[:, None], people.overall_weights, self.weighting))
+            p_value = special.stdtr(self.weighting.df, -np.log(chi2 / df) * chi2 / spread)
+        return {"ratio": chi2 / df, "chi2": chi2, "df": df, "p_value": float(p_value)}
+
+    @property
+    def binary(self) -> bool:
+        return self.binomial and self.seen.trials.max() == 1
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        return [("Outcome", self._outcome_in_words()), *super().facts(optimum)]
+
+    def _outcome_in_words(self) -> str:
+        name, seen = self.linear.formula.outcome.text, self.seen
+        if not self.binomial:
+            text = f"{name}, a count with mean {seen.y.mean():.3g}"
+            return f"{text}, offset by {self.offset}" if self.offset else text
+        tally = f"{seen.y.sum():,.0f} of {seen.trials.sum():,.0f}"
+        if self.categories is None:
+            return f"{name} counts the events: {tally}"
+        return f"the event is {name} = {plain(self.categories[1])}: {tally}"
+
+    def notes(self, optimum: Optimum) -> list[str]:
+        level, seen = self.sample.levels[0], self.seen
+        notes = super().notes(optimum)
+        if self.categories is not None and list(self.categories) == [1, 2]:
+            name = self.linear.formula.outcome.text
+            notes.append(
+                f"{name} is coded 1 and 2, and 2 is taken as the event. If 1 is, write I({name} == 1) as the outcome."
+            )
+        if empty := int((np.add.reduceat(seen.y, level.offsets[:-1]) == 0).sum()):
+            notes.append(
+                f"{count(empty, 'cluster has', 'clusters have')} no events. They are kept, with shrunken effects."
+            )
+        return notes

@@ -1,0 +1,231 @@
+"""Two-level logistic and Poisson models."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.expressions import Expression
+from nestwise.data.formula.terms import parse
+from nestwise.data.frame import Columns
+from nestwise.data.sample import Sample
+from nestwise.data.survey.description import Survey
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.densities.families import Outcomes, Responses
+from nestwise.engine.linear.nested import Nested
+from nestwise.engine.mixture.data import MixtureData
+from nestwise.engine.mixture.likelihood import Mixture
+from nestwise.engine.mixture.membership import Membership
+from nestwise.engine.numerics.compiled import computing
+from nestwise.engine.quadrature.integrand import BINOMIAL, POISSON
+from nestwise.errors import InputError, some
+from nestwise.inference.covariance import Errors
+from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.models.linear import Linear, needed, outcome_of
+from nestwise.models.mixtures.classes import person_weights
+from nestwise.options import checked
+from nestwise.report.summary import Table
+from nestwise.results.fit import Fit
+from nestwise.results.levels import WithLevels
+from nestwise.results.result import Call
+
+MOST_EVENTS, MOST_TRIALS = 10**8, 2 * 10**9  # in one cluster
+WIDEST_OFFSET = 30
+CODINGS = ([0, 1], [1, 2], [-1, 1])  # the pairs of numbers that pass for a binary outcome
+EVENTS = {"yes", "y", "true", "pass", "passed", "success", "present", "positive", "correct"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
+    """A fitted logistic or Poisson model. Its coefficients are cluster-specific."""
+
+    def ratios(self, level: float = 0.95) -> Table:
+        """Odds ratios or rate ratios, with intervals."""
+        rows = self.tidy(level).query("block == 'fixed' and term != 'Intercept'").set_index("term")
+        name = self._ratios()["fixed"]
+        table = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": name.replace(" ", "_")})
+        return Table.of(table.assign(p_value=rows["p_value"]), f"{name.capitalize()}s, within a cluster")
+
+    def overdispersion(self) -> Table:
+        """Pearson's χ² over its degrees of freedom. Well above 1, the model's variance is too small."""
+        if self.model.binary:
+            raise InputError("A binary outcome's variance follows from its mean, so it cannot be overdispersed.")
+        with computing():
+            tests = pd.DataFrame([estimate.model.dispersion(estimate.optimum) for estimate in self.estimates])
+        return Table.of(tests, "Overdispersion")
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
+            return super().notes
+        note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
+        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
+        return (*super().notes, note + remedy)
+
+    def _ratios(self) -> dict[str, str]:
+        return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}
+
+
+@checked
+def glmm(
+    formula: str,
+    data: Any,
+    *,
+    family: Literal["binomial", "poisson"] = "binomial",
+    trials: str | None = None,
+    offset: str | None = None,
+    se: Errors | None = None,
+    survey: Survey | None = None,
+    seed: int | None = None,
+) -> GeneralisedFit:
+    """Fit a two-level logistic or Poisson model, by adaptive quadrature.
+
+    Parameters
+    ----------
+    formula
+        The model in lme4's notation, with one grouping, such as "passed ~ ses + (1 | school)".
+    data
+        A pandas or Polars frame, or a list of imputed ones.
+    family
+        "binomial" for 0/1, yes/no or successes out of trials; "poisson" for counts.
+    trials
+        The column with the number of trials, if the outcome counts successes.
+    offset
+        A column that is added to the linear predictor, such as the log of the exposure.
+    se
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey.
+    survey
+        Weights and design. They make the errors design-based.
+    seed
+        The seed of anything random. Without one, a fit still repeats.
+    """
+    call = Call.of(glmm, locals())
+    parsed = parse(formula)
+    binomial = family == "binomial"
+    if len(parsed.groups) != 1:
+        raise InputError("glmm fits two-level models: give exactly one grouping, as in 'y ~ x + (1 | school)'.")
+    if trials and not binomial:
+        raise InputError("trials is for family='binomial'. Give a count's log exposure as offset.")
+
+    def prepare(frame: pd.DataFrame) -> GeneralisedModel:
+        sample = Sample.select(frame, [*needed(parsed, frame), *filter(None, (trials, offset))], parsed.groups, survey)
+        weighting = Weighting.of(sample)
+        y, n, categories = _response(outcome_of(parsed, frame), sample.columns, binomial, trials)
+        linear = Linear.prepare(parsed, sample, y=y)
+        linear.require_units(singletons=binomial and n.max() == 1)
+        offsets = _offsets(offset, sample.columns) if offset else np.zeros_like(y)
+        _require_moderate(weighting, y, n)
+        seen = Outcomes(linear.x, linear.z(0), offsets, y, n, _log_constant(y, n, binomial))
+        mixture = _one_class_mixture(linear, weighting, seen, binomial)
+        return GeneralisedModel(weighting, mixture, linear, binomial, categories, trials, offset)
+
+    return GeneralisedFit.of(call, data, prepare)
+
+
+def _response(
+    outcome: Expression, columns: Columns, binomial: bool, trials: str | None
+) -> tuple[Floats, Floats, pd.Index | None]:
+    """Each row's events and trials, and the two categories of a binary outcome."""
+    n = _counts(Expression.column(trials), columns) if trials else np.ones(len(columns))
+    y, categories = _binary(outcome, columns) if binomial and not trials else (_counts(outcome, columns), None)
+    if binomial and (faulty := (y > n) | (n == 0)).any():
+        raise InputError(
+            f"{trials!r} is zero or less than {outcome.text!r} in {columns.where(faulty)}. Correct or drop them."
+        )
+    if not y.any() or (binomial and (y == n).all()):
+        raise InputError(
+            f"The outcome {outcome.text!r} is constant in the rows used: there are no events, or only events."
+        )
+    return y, n, categories
+
+
+def _offsets(name: str, columns: Columns) -> Floats:
+    values = columns.numbers(name)
+    if np.ptp(values) > WIDEST_OFFSET:
+        raise InputError(
+            f"The offset {name!r} runs from {values.min():g} to {values.max():g}, which is far too wide for a "
+            "logarithm. An offset is added to the log rate or the logit: give the log of the exposure."
+        )
+    return values
+
+
+def _require_moderate(weighting: Weighting, y: Floats, n: Floats) -> None:
+    """In a cluster with more, rounding would swamp what the data say about the variation between clusters."""
+    level = weighting.sample.levels[0]
+    for noun, values, most in (("events", y, MOST_EVENTS), ("trials", n, MOST_TRIALS)):
+        if (largest := np.add.reduceat(values * weighting.tiers[0][0], level.offsets[:-1]).max()) > most:
+            raise InputError(
+                f"One {level.name} has {largest:,.0f} {noun}, and the limit is {most:,}. With so many, each row's "
+                "log rate or logit is known almost exactly: compute it, and model it with lmm."
+            )
+
+
+def _log_constant(y: Floats, n: Floats, binomial: bool) -> Floats:
+    """The part of each row's log probability that no parameter touches."""
+    ways = special.gammaln(n + 1) - special.gammaln(n - y + 1) if binomial else 0
+    return ways - special.gammaln(y + 1)
+
+
+def _one_class_mixture(linear: Linear, weighting: Weighting, seen: Outcomes, binomial: bool) -> Mixture:
+    """To the engine this model is a mixture with one class, and so with no predictors of class."""
+    clusters = linear.sample.levels[0]
+    predictors = np.empty((0, len(seen.y)))
+    cluster_predictors = np.ones((1, len(clusters)))
+    weights = person_weights(linear.sample, weighting.tiers)
+    people = MixtureData(seen, clusters.offsets, predictors, cluster_predictors, *weights)
+    beta, information = _rough_fit(linear, people, seen, binomial)
+    responses = Responses(1, BINOMIAL if binomial else POISSON, linear.random[0].factor, beta, information)
+    return Mixture(responses, Membership(1), people)
+
+
+def _counts(expression: Expression, columns: Columns) -> Floats:
+    values = expression.numbers(columns)
+    if (faulty := (values < 0) | (values % 1 != 0)).any():
+        raise InputError(
+            f"{expression.text!r} must hold counts (0, 1, 2, …), but is {some(np.unique(values[faulty]))} in "
+            f"{columns.where(faulty)}. For a rate, give the count and an offset; for a proportion, successes "
+            "and trials."
+        )
+    return values
+
+
+def _binary(outcome: Expression, columns: Columns) -> tuple[Floats, pd.Index]:
+    """The event is 1 of 0 and 1, True, or what reads or is labelled like yes; otherwise the later of the two values."""
+    if outcome.is_column:
+        codes, values = columns.categories(outcome.text)
+    else:
+        codes, values = pd.factorize(pd.Index(outcome.numbers(columns)), sort=True)
+    two_numbers = len(values) == 2 and values.dtype.kind in "iuf"
+    if len(values) > 2 or (two_numbers and list(values) not in CODINGS):
+        raise InputError(
+            f"A binary outcome holds 0 and 1, or two labels, but {outcome.text!r} holds {some(values)}. For successes "
+            "out of several trials give trials=; for counts use family='poisson'."
+        )
+    labels = columns.frame.attrs.get("value_labels", {}).get(outcome.text, {})
+    if str(labels.get(values[0], values[0])).lower() in EVENTS and values[0] != 0:
+        codes = 1 - codes
+        values = values[::-1]
+    return codes.astype(float), values
+
+
+def _rough_fit(linear: Linear, people: MixtureData, seen: Outcomes, binomial: bool) -> tuple[Floats, Floats]:
+    """β from two scoring steps that ignore the clusters, and each parameter's rough information per row."""
+    mean = (seen.y + 0.5) / (seen.trials + 1 if binomial else seen.trials)
+    eta = special.logit(mean) if binomial else np.log(mean)
+    for _ in range(2):
+        mean = special.expit(eta) if binomial else np.exp(eta)
+        variance = seen.trials * mean * (1 - mean if binomial else 1)
+        weighted = seen.x * (variance * people.overall_weights)
+        adjusted = eta - seen.offset + (seen.y - seen.trials * mean) / variance
+        beta = np.linalg.solve(weighted @ seen.x.T, weighted @ adjusted)
+        eta = np.clip(beta @ seen.x + seen.offset, eta.min() - 3, eta.max() + 3)
+    working = Nested(linear.hierarchy, [(variance * people.weights)[None], people.cluster_weights[None]])
+    profile = working.profile(linear.random[0].factor.pick(0.5 * np.eye(len(seen.z)))[None])
+    precision = profile.levels[0].precision[0].diagonal().T
+    effects = (precision * (0.5 * precision + 0.1)) @ people.cluster_weights
+    return beta, np.append(np.linalg.inv(profile.inverse[0]).diagonal(), effects) / len(seen.y)

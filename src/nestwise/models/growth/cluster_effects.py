@@ -1,0 +1,201 @@
+"""Which classes feel each cluster-level term of a growth model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.formula.typical import Typical, numeric_variables
+from nestwise.data.frame import Columns
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.densities.growth.density import ClassLoadings
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.numerics.layout import Blocks
+from nestwise.errors import InputError
+from nestwise.inference.model import Effect
+from nestwise.models.linear import RandomPart
+from nestwise.models.mixtures.labels import Labels
+from nestwise.parameters.names import Parameters
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterEffects:
+    """A term has one effect, or one per class if it is "separate"."""
+
+    part: RandomPart
+    kinds: tuple[Any, ...]  # per term: "shared", "scaled", "separate" or a list of classes
+    term: Ints  # of each effect
+    reach: ClassLoadings
+    pivots: Floats  # per term: the value of its column at which its effect is zero in every class
+
+    @classmethod
+    def prepare(
+        cls,
+        part: RandomPart,
+        asked: dict[str, Any],
+        classes: int,
+        root: Floats,
+        information: float,
+        weighting: Weighting,
+    ) -> "ClusterEffects":
+        """``root`` is that of the one-class covariance, in the engine's basis."""
+        if asked and not part.names:
+            raise InputError(
+                "cluster_effects needs cluster-level random terms in the formula, such as (time | school)."
+            )
+        kinds = _kinds(part, asked, classes)
+        felt = [_felt(kind, classes) for kind in kinds]
+        pattern: Floats = np.hstack([np.empty((classes, 0)), *felt])
+        term = np.repeat(np.arange(len(kinds)), [own.shape[1] for own in felt])
+        factor = CholeskyPattern(tuple(part.factor.blocks[t] for t in term))
+        pivots = _pivots(part, kinds, weighting)
+        pivoting = _pivoting(part, pivots)
+        to_terms = np.linalg.solve(part.transform, pivoting)[:, term]
+        # Effects are standardised by their own design, averaged over the classes.
+        together = pattern.T @ pattern / classes
+        gram = to_terms.T @ to_terms * together * np.equal.outer(factor.blocks, factor.blocks)
+        from_normal = np.linalg.inv(np.linalg.cholesky(gram)).T
+        overlap = together / np.sqrt(np.outer(together.diagonal(), together.diagonal()))
+        start = np.linalg.solve(from_normal, np.linalg.solve(pivoting, part.transform @ root)[term])
+        shrunk = start @ start.T if overlap.all() else start @ start.T * (0.6 + 0.4 * np.eye(len(term)))
+        start = factor.pick(np.linalg.cholesky(shrunk + np.eye(len(term)) * (1e-2 if classes > 1 else 1e-6)))
+        scaled = np.array([kinds[t] == "scaled" for t in term], bool)
+        return cls(
+            part, kinds, term, ClassLoadings(factor, pattern, scaled, to_terms, from_normal, start, information), pivots
+        )
+
+    def roles(self) -> Floats:
+        """Lists of classes give them different roles."""
+        listed = self.reach.pattern[:, [isinstance(self.kinds[t], list) for t in self.term]]
+        return listed @ 2.0 ** np.arange(listed.shape[1])
+
+    def add_parameters(self, found: Parameters, blocks: Blocks, unit: float, labels: Labels) -> None:
+        reach, level, names = self.reach, self.part.level, self.part.names
+        loadings = reach.loadings(blocks)
+        largest = loadings[:, np.abs(loadings[0]).argmax(axis=0), np.arange(len(self.term))]
+        shown: list[tuple[int, Any]] = []
+        for t, kind in enumerate(self.kinds):
+            first = int(np.searchsorted(self.term, t))
+            shown += [(first + k, name) for name, k in labels.items()] if kind == "separate" else [(first, None)]
+        order, classes = [effect for effect, _ in shown], [name for _, name in shown]
+        root = (unit * largest[..., None] * reach.root(blocks))[:, order]
+        terms = [names[self.term[e]] for e in order]
+        free = reach.factor.pattern
+        found.add_covariance(root, terms, free, len(level), classes, group=level.name)
+        for effect, t in enumerate(self.term):
+            if self.kinds[t] in ("shared", "separate"):
+                continue
+            for name, k in labels.items():
+                relative = loadings[:, k, effect] / largest[:, effect] * (np.nan if self._absent(blocks)[effect] else 1)
+                found.add("loading", relative, group=level.name, latent_class=name, term=names[t])
+
+    def _absent(self, blocks: Blocks) -> Bools:
+        """The effects that have no variance, and so no loadings."""
+        return self.reach.scaled & ~self.reach.root(blocks)[0].any(axis=1)
+
+    def notes_on_loadings(self, blocks: Blocks) -> list[str]:
+        return [
+            f"The {self.part.names[t]} effect of {self.part.level.name} has no variance, so its loadings are blank."
+            for t in self.term[self._absent(blocks)]
+        ]
+
+    def facts(self) -> list[tuple[str, str]]:
+        moved = [f"{name} = {pivot:g}" for name, pivot in zip(self.part.names, self.pivots, strict=True) if pivot]
+        if not moved:
+            return []
+        text = f"effects on slopes part the classes from {', '.join(moved)}; the intercept's variance is that there"
+        return [(f"Effects of {self.part.level.name}", text)]
+
+    def notes_on_origins(self, columns: Columns) -> list[str]:
+        """A slope that is not correlated with an intercept turns where its variable is 0, as the formula says."""
+        part = self.part
+        at_zero = [t for t in _reaching_apart(part, self.kinds) if not _with_intercept(part, t)]
+        if not at_zero:
+            return []
+        matrix = np.vstack([design.matrix(columns) for design in part.designs])  # (terms, rows)
+        notes = []
+        for t in at_zero:
+            name = part.names[t]
+            low, high = matrix[t].min(), matrix[t].max()
+            if max(low, -high) > high - low:
+                notes.append(
+                    f"{name} runs from {low:g} to {high:g}, but the formula has a cluster's effect on its slope start "
+                    f"from {name} = 0. So far from the data, that distorts the loadings and the value added. Centre "
+                    f"{name} at the first wave, or write ({name} | {part.level.name})."
+                )
+        return notes
+
+    def on_class(self, blocks: Blocks, wanted: Effect, weighting: Weighting, labels: Labels) -> tuple[Floats, str]:
+        """An effect per unit of v (starts, effects), in the engine's units, and a remark on whose it is."""
+        weights = self.part.combination(wanted, weighting)
+        if wanted.at is not None:
+            weights = weights @ _pivoting(self.part, self.pivots)
+        by_class = (self.reach.loadings(blocks) * weights[self.term]) @ self.reach.root(blocks)
+        by_class = by_class[:, list(labels.order)]
+        strength = np.linalg.norm(by_class[0], axis=1)
+        asked = wanted.latent_class
+        chosen = int(strength.argmax()) if asked is None else labels.position(asked)
+        if all(kind == "shared" for kind, weight in zip(self.kinds, weights, strict=True) if weight):
+            return by_class[:, chosen], ""
+        name = labels.names[chosen]
+        if strength.any() and not strength[chosen]:
+            raise InputError(f"In this model class {name} does not feel the {wanted.term!r} effect.")
+        reason = ", which feels them most" if asked is None else ""
+        return by_class[:, chosen], f"These are the effects on class {name}{reason}."
+
+
+def _reaching_apart(part: RandomPart, kinds: tuple[Any, ...]) -> list[int]:
+    """The slopes whose effects reach the classes otherwise than the intercept's, so that their origin matters."""
+    of_intercept = dict(zip(part.names, kinds, strict=True)).get("Intercept")
+    slopes = [t for t, name in enumerate(part.names) if name != "Intercept"]
+    return [t for t in slopes if kinds[t] == "scaled" or kinds[t] not in ("shared", of_intercept)]
+
+
+def _with_intercept(part: RandomPart, term: int) -> bool:
+    blocks = dict(zip(part.names, part.factor.blocks, strict=True))
+    return blocks.get("Intercept") == part.factor.blocks[term]
+
+
+def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> Floats:
+    """A cluster's effect on growth builds up from the first wave, wherever time has its zero.
+
+    Variables that are constant within persons stand at their means, and categories at their reference.
+    """
+    pivots = np.zeros(len(part.names))
+    turning = [t for t in _reaching_apart(part, kinds) if _with_intercept(part, t)]
+    if not turning:
+        return pivots
+    sample = weighting.sample
+    numbers = {name: sample.columns.numbers(name) for name in numeric_variables(part.designs)}
+    first_wave = {name: values.min() for name, values in numbers.items() if not sample.levels[0].is_constant(values)}
+    there = Typical(sample.columns, weighting.of_rows, first_wave).effect(part.designs, "Intercept")
+    columns = [column for design in part.designs for column in design.columns]
+    numeric = [t for t in turning if set(columns[t].variables) <= set(numbers)]
+    pivots[numeric] = there[numeric]
+    return pivots
+
+
+def _pivoting(part: RandomPart, pivots: Floats) -> Floats:
+    """From the effects around the pivots to those around zero: (terms, terms)."""
+    return np.eye(len(pivots)) - np.outer([name == "Intercept" for name in part.names], pivots)
+
+
+def _kinds(part: RandomPart, asked: dict[str, Any], classes: int) -> tuple[Any, ...]:
+    """Each term's kind: the one asked for, or its default."""
+    for name, kind in asked.items():
+        part.require_term(name)
+        if isinstance(kind, list) and not (kind and set(kind) <= set(range(1, classes + 1))):
+            raise InputError(f"cluster_effects lists {kind} for {name!r}, but the classes are 1 to {classes}.")
+    if classes == 1:
+        return ("shared",) * len(part.names)
+    return tuple(asked.get(name, "shared" if name == "Intercept" else "scaled") for name in part.names)
+
+
+def _felt(kind: Any, classes: int) -> Floats:
+    """Which classes feel each of a term's effects: (classes, effects)."""
+    if kind == "separate":
+        return np.eye(classes)
+    if isinstance(kind, list):
+        return np.isin(np.arange(1, classes + 1), kind)[:, None]
+    return np.ones((classes, 1))

@@ -1,0 +1,254 @@
+"""The growth mixture as a prepared problem."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.data.formula.design import Design
+from nestwise.data.frame import Columns
+from nestwise.engine.densities.growth.density import Curves
+from nestwise.engine.mixture.measurement import fold, variances
+from nestwise.engine.mixture.passes import Pass
+from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.errors import InputError, unknown
+from nestwise.inference.model import Effect, Effects, require_no_class
+from nestwise.models.growth.cluster_effects import ClusterEffects
+from nestwise.models.linear import Linear, combination
+from nestwise.models.mixtures.model import MixtureModel
+from nestwise.parameters.names import Parameters, Range
+
+
+@dataclass(frozen=True, eq=False)
+class GrowthModel(MixtureModel):
+    """The engine's β and effects are in units of ``linear.unit``, the one-class residual SD."""
+
+    linear: Linear
+    cluster_effects: ClusterEffects
+    varies: Bools  # which of the user's coefficients differ by class
+    shifted: Bools  # and by cluster class
+    wave: Ints  # each row's residual group
+    wave_names: tuple[str | None, ...]
+
+    @property
+    def curves(self) -> Curves:
+        assert isinstance(self.mixture.measurement, Curves)
+        return self.mixture.measurement
+
+    @property
+    def title(self) -> str:
+        membership = self.classes.membership
+        if membership.classes > 1:
+            kind = "growth mixture" if self.curves.factor.order else "latent class growth model"
+            name = f"{kind} with {self.classes.counted}"
+        elif membership.cluster_classes > 1:
+            name = f"growth model and {membership.cluster_classes} cluster classes"
+        else:
+            name = "growth model"
+        if self.mixture.effects or membership.cluster_classes > 1:
+            name = f"two-level {name}"
+        return f"{name}, by {self.estimator}".capitalize()
+
+    def loglik(self, optimum: Optimum) -> float:
+        rows = self.mixture.people.overall_weights @ self.sample.levels[0].sizes
+        return float(super().loglik(optimum) - rows * np.log(self.linear.unit))
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return *self.linear.designs, *super().designs
+
+    def outcomes(self) -> Floats:
+        return self.linear.y[None]
+
+    def restrictions(self) -> tuple[Any, ...]:
+        effects = zip(self.cluster_effects.part.names, self.cluster_effects.kinds, strict=True)
+        return *super().restrictions(), *(pair for pair in effects if pair[1] not in ("shared", "scaled"))
+
+    def freedoms(self) -> set[Any]:
+        freedoms: set[Any] = set()
+        if len(self.wave_names) > 1:
+            freedoms.add(self.wave[np.argsort(self.sample.rows)].tobytes())
+        if self.curves.covariance == "free" and self.curves.factor.size > 1:
+            freedoms.add("free covariance")
+        return freedoms
+
+    def interchangeable(self) -> Floats:
+        return self.cluster_effects.roles()
+
+    def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
+        linear, names = self.linear, self.linear.fixed.names
+        change = np.zeros((self.curves.classes, len(names)))
+        for term, given in values.items():
+            if term not in names or not self.varies[names.index(term)]:
+                raise unknown("class-specific term", term, np.array(names)[self.varies])
+            change[:, names.index(term)] = given - linear.coefficients(0 * linear.origin)[names.index(term)]
+        blocks["varying"][0] = np.linalg.solve(linear.transform, change.T / linear.unit).T[:, : self.curves.varying]
+
+    def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
+        self._add_coefficients(found, blocks)
+        self._add_person_covariances(found, blocks)
+        self.cluster_effects.add_parameters(found, blocks, self.linear.unit, self.classes.labels)
+        self._add_residuals(found, blocks)
+
+    def _add_coefficients(self, found: Parameters, blocks: Blocks) -> None:
+        """Class by class, and then those that the classes share."""
+        labels, terms = self.classes.labels, self.linear.fixed.names
+        beta = self.linear.coefficients(self.curves.coefficients(blocks))  # (batch, cluster classes, classes, columns)
+        differs = self.varies & (len(labels) > 1)
+        own = [(name, k, c) for name, k in labels.items() for c in np.flatnonzero(differs)]
+        shared = [(None, 0, c) for c in np.flatnonzero(~differs)]
+        for name, k, c in (*own, *shared):
+            for cluster_name, m in self.classes.cluster_labels.each(self.shifted[c]):
+                found.add("fixed", beta[:, m, k, c], latent_class=name, cluster_class=cluster_name, term=terms[c])
+
+    def _add_person_covariances(self, found: Parameters, blocks: Blocks) -> None:
+        part = self.linear.random[0]
+        roots = self.curves.person_roots(blocks)
+        for name, k in self.classes.labels.each(self.curves.covariance != "equal"):
+            units = self.sample.n_persons * (1 if name is None else self.sizes[k])
+            own = self.linear.user_root(0, roots[:, k])
+            found.add_covariance(own, part.names, part.factor.pattern, units, group=part.level.name, latent_class=name)
+
+    def _add_residuals(self, found: Parameters, blocks: Blocks) -> None:
+        residual = self.linear.unit**2 * variances(blocks["spread"])  # (batch, classes or 1, residual groups)
+        rows = np.bincount(self.wave)
+        for name, k in self.classes.labels.each(self.curves.free_residual):
+            for g, term in enumerate(self.wave_names):
+                units = rows[g] * (1 if name is None else self.sizes[k])
+                found.add(
+                    "residual", residual[:, k, g], latent_class=name, term=term, range=Range.VARIANCE, units=units
+                )
+
+    def random_terms(self, group: str | None) -> tuple[str, ...]:
+        if self.sample.level(group) == 0:
+            return self.linear.random[0].names
+        return tuple(dict.fromkeys([*self.cluster_effects.part.names, *self._shifted_terms]))
+
+    @property
+    def _shifted_terms(self) -> list[str]:
+        return [name for name, moves in zip(self.linear.fixed.names, self.shifted, strict=True) if moves]
+
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        if self.sample.level(wanted.group) == 0:
+            return list(self.linear.random[0].designs)
+        return [*self.cluster_effects.part.designs, *[self.linear.fixed] * bool(self.shifted.any())]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
+        """A cluster's normal effect, plus the shift of its cluster class from the average one."""
+        if self.sample.level(wanted.group) == 0:
+            return self._own_effects(theta, wanted)
+        name = self.sample.levels[-1].name
+        terms = self.random_terms(wanted.group)
+        if not terms:
+            raise InputError(f"The model has no random term of {name}. Add one, such as (time | {name}).")
+        if wanted.term not in terms:
+            raise unknown(f"random term of {name} named", wanted.term, terms)
+
+        blocks = self.mixture.layout.split(theta)
+        moments = self.mixture.effect_moments(theta)
+        vector = np.zeros((*moments.shape[:2], moments.shape[3]))
+        remark = ""
+        if self.cluster_effects.part.names:
+            loadings, remark = self.cluster_effects.on_class(blocks, wanted, self.weighting, self.classes.labels)
+            vector[..., 1 : 1 + loadings.shape[1]] = self.linear.unit * loadings[:, None]
+        if self.shifted.any():
+            shifts = self.linear.coefficients(self.curves.coefficients(blocks))[:, :, 0] @ self._shift_weights(wanted)
+            vector[..., 0] = shifts - (shifts * moments[..., 0, 0].mean(axis=2)).sum(axis=1, keepdims=True)
+        return self.combined_effects(theta, vector, remark, moments)
+
+    def _shift_weights(self, wanted: Effect) -> Floats:
+        return self.shifted * combination([self.linear.fixed], wanted, self.weighting)
+
+    def _own_effects(self, theta: Floats, wanted: Effect) -> Effects:
+        require_no_class(wanted.latent_class)
+        if wanted.total:
+            raise InputError("total is for lmm. In growth, predict() gives each person's whole curve.")
+        part = self.linear.random[0]
+        part.require_term(wanted.term)
+        row = self.linear.unit * part.combination(wanted, self.weighting) @ part.transform
+        q = part.factor.order
+
+        def read(one: Pass) -> Floats:
+            persons = self.curves.persons(one.points.blocks, one.shard.observations)
+            first, second = persons.own_moments(one.term_slopes())
+            moments = np.stack([first[..., :q] @ row, second[..., :q, :q] @ row @ row], axis=1)
+            return moments.reshape(one.shape[0], -1, *moments.shape[1:]).sum(axis=1) / one.shard.mass
+
+        mean, square = np.concatenate(self.mixture.each(theta, read), axis=2).swapaxes(0, 1)
+        return Effects(
+            part.level, mean, square - mean**2, "They are departures from the curve of the class and the cluster."
+        )
+
+    def _own_coefficients(self, theta: Floats) -> Floats:
+        """Each person's posterior mean of the coefficients of [Z, U, X]."""
+        parts = []
+        for shard in self.mixture.shards:
+            one = self.mixture.over(shard, theta[None])
+            slopes = one.term_slopes()
+            persons = self.curves.persons(one.points.blocks, shard.observations)
+            own, maps = persons.own_moments(slopes)[0], self.curves.cluster_maps(one.points.blocks)[0]
+            cluster = maps @ slopes[0, :, :, 1 : 1 + self.curves.effects].sum(axis=0)
+            fixed = persons.beta.T @ slopes[0, :, :, 0].reshape(len(own), -1)
+            sums = own[..., : self.curves.factor.order].sum(axis=0).T, cluster.sum(axis=0), fixed
+            parts.append(np.vstack(sums) / shard.mass)
+        return np.hstack(parts)
+
+    def predict(self, theta: Floats, data: Any, *, effects: bool = True, latent_class: Any = None) -> pd.Series:
+        """Known persons get their own curve. New ones get the average for their cluster and predictors."""
+        linear, people, classes = self.linear, self.mixture.people, self.classes
+        blocks = self.mixture.layout.split(theta[None])
+        beta = self.curves.coefficients(blocks)[0]
+        q = self.curves.factor.order
+
+        def average(x: Floats, w: Floats) -> Floats:
+            """β (columns, n), averaged over the classes that persons with these predictors fall in."""
+            shares = classes.shares(blocks, x, w)[0]
+            return np.tensordot(np.broadcast_to(beta, (*shares.shape[:2], beta.shape[2])), shares, ((0, 1), (0, 1)))
+
+        def predict(columns: Columns, x: Floats) -> Floats:
+            if latent_class is not None:
+                assert self.posterior is not None
+                k = classes.labels.order[classes.labels.position(latent_class)]
+                sizes = fold(self.posterior.joint[:, k] @ people.overall_weights + 1e-300, (len(beta),))
+                return linear.outcome(sizes @ beta[:, k] @ x / sizes.sum(), x)
+            beta_by_row = average(classes.predictors.matrix(columns)[1:], classes.cluster_predictors.matrix(columns))
+            total = (beta_by_row * x).sum(axis=0)
+            if effects:
+                own = self._own_coefficients(theta)
+                own[len(own) - len(x) :] -= average(people.predictors, people.cluster_predictors[:, people.cluster])
+                chosen = linear.random[0].level.lookup(own, columns)
+                if clusters := self.sample.clusters:
+                    means = np.add.reduceat(own[q:], people.offsets[:-1], axis=1) / np.diff(people.offsets)
+                    chosen[q:] += clusters.lookup(means, columns) * ~chosen.any(axis=0)
+                total += (np.vstack([*(part.matrix(columns) for part in linear.random), x]) * chosen).sum(axis=0)
+            return linear.outcome(total, x)
+
+        return linear.predictions(data, predict, classes.variables if latent_class is None else ())
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        linear, curves, people = self.linear, self.curves, self.mixture.people
+        blocks = self.mixture.layout.split(theta[None])
+        n = self.sample.n_persons
+        m, k = self.classes.draw(blocks, people, rng)
+        roots = curves.person_roots(blocks)[0].take(k, axis=0, mode="clip")  # clipped, as the classes may share one
+        own = roots @ rng.standard_normal((n, curves.factor.order, 1))
+        v = rng.standard_normal((people.n_clusters, curves.effects, 1))
+        shared = curves.cluster_maps(blocks)[0, k] @ v[people.cluster]
+        beta = curves.coefficients(blocks)[0]
+        coefficients = np.hstack([own[..., 0], shared[..., 0], beta[np.minimum(m, len(beta) - 1), k]])
+        person = np.repeat(np.arange(n), self.sample.levels[0].sizes)
+        sd = np.sqrt(variances(blocks["spread"]))[0].take(k, axis=0, mode="clip")[person, self.wave]
+        total = (linear.hierarchy.columns[:-1] * coefficients[person].T).sum(axis=0) + sd * rng.standard_normal(len(sd))
+        return linear.simulated(linear.outcome(total, linear.x))
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        return [*self.cluster_effects.facts(), *super().facts(optimum)]
+
+    def notes(self, optimum: Optimum) -> list[str]:
+        blocks = self.mixture.layout.split(optimum.theta[None])
+        effects = self.cluster_effects
+        own = effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)
+        return [*self.shape_notes, *super().notes(optimum), *own]

@@ -1,0 +1,295 @@
+"""Growth curves, latent class growth, growth mixtures and two-level growth mixtures."""
+
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Bools, Floats
+from nestwise.data.checks.outcome import require_normal_curves
+from nestwise.data.formula.terms import Formula, Group, Term, parse, parse_terms, term_name
+from nestwise.data.frame import plain
+from nestwise.data.sample import Sample
+from nestwise.data.survey.description import Survey
+from nestwise.data.survey.weights import Weighting
+from nestwise.data.wide import lengthen
+from nestwise.engine.densities.growth.data import Waves
+from nestwise.engine.densities.growth.density import Curves
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.linear.hierarchy import fitted_effects
+from nestwise.engine.linear.nested import Nested
+from nestwise.engine.mixture.likelihood import Mixture
+from nestwise.errors import InputError, unknown
+from nestwise.inference.covariance import Errors
+from nestwise.models.growth.cluster_effects import ClusterEffects
+from nestwise.models.growth.model import GrowthModel
+from nestwise.models.linear import Linear, RandomPart, needed, outcome_of
+from nestwise.models.mixtures.classes import Classes, ClassOptions
+from nestwise.models.mixtures.result import MixtureFit
+from nestwise.options import checked
+from nestwise.results.result import Call
+
+MOST_RESIDUAL_GROUPS = 60
+
+
+@checked
+def growth(
+    formula: str,
+    data: Any,
+    *,
+    person: str,
+    classes: int = 1,
+    mixture: str | None = None,
+    class_covariance: Literal["equal", "scaled", "free"] = "equal",
+    class_residual: Literal["equal", "free"] = "equal",
+    residual_by: str | None = None,
+    cluster: str | None = None,
+    cluster_effects: dict[str, Literal["shared", "scaled", "separate"] | list[int]] | None = None,
+    cluster_classes: int = 1,
+    cluster_mixture: str | None = None,
+    membership: str | None = None,
+    membership_slopes: Literal["shared", "free"] = "shared",
+    cluster_membership: str | None = None,
+    random_membership: Literal["auto", "factor", "full"] | None = "auto",
+    wide: dict[str, list[str | float]] | None = None,
+    starts: int | Any = None,
+    prior: Literal["weak"] | None = None,
+    se: Errors | None = None,
+    survey: Survey | None = None,
+    seed: int | None = None,
+) -> MixtureFit[GrowthModel]:
+    """Fit growth curves, with latent classes of persons and effects of their clusters.
+
+    Parameters
+    ----------
+    formula
+        The model in lme4's notation, such as "math ~ year + (year | child) + (year | school)".
+    data
+        A pandas or Polars frame with a row per measurement, or a list of imputed ones.
+    person
+        The column that identifies persons.
+    classes
+        The number of classes of persons.
+    mixture
+        The terms that differ by class, such as "~ year", or "~ 0 + year" to share the intercept. By default all do.
+    class_covariance
+        Whether the persons' covariance matrix is the same in all classes, the same up to a factor, or free.
+    class_residual
+        Whether the residual variance differs by class.
+    residual_by
+        A column, such as the wave, with a residual variance for each of its values.
+    cluster
+        The column that identifies clusters, if the formula does not name it.
+    cluster_effects
+        For each cluster-level term, the classes that feel it: "shared" (the default for intercepts), "scaled"
+        (one effect with a loading per class; the default for slopes), "separate", or a list of classes.
+    cluster_classes
+        The number of classes of clusters. They differ in their shares of the person classes.
+    cluster_mixture
+        Terms that also differ by cluster class, such as "~ year", which includes the intercept.
+    membership
+        Predictors of a person's class, from either level, such as "~ female".
+    membership_slopes
+        Whether those predictors have the same effect in every cluster class.
+    cluster_membership
+        Predictors of a cluster's class.
+    random_membership
+        Normal cluster effects on the class logits: one "factor", or a "full" set of correlated ones. None takes the
+        class shares as equal in all clusters. "auto" is a factor wherever the curves have cluster effects and there
+        are no cluster classes: a cluster's effect would otherwise absorb its mix of classes.
+    wide
+        For data with a row per person: each repeated variable's columns, or its values, in order of the waves,
+        as in {"math": ["y1", "y2", "y3"], "year": [0, 1, 2]}.
+    starts
+        How many starts to search from. Or your own: dicts such as {"Intercept": [1, 3], "year": [0, 1]}, a
+        Series of classes by person, or an earlier fit.
+    prior
+        "weak" adds one imagined person to the class logits, which keeps them finite.
+    se
+        "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
+        jackknife with a survey or where nothing varies by the clusters named.
+    survey
+        Weights and design. They make the errors design-based. The weighted unit is the person.
+    seed
+        The seed of the starts. Without one, a fit still repeats.
+    """
+    arguments = dict(locals())
+    parsed = parse(formula)
+    groups = _groups(parsed, person, cluster)
+    if random_membership == "auto":
+        two_level = any(term.group != groups[0] for term in parsed.random)
+        random_membership = "factor" if two_level and classes > 1 and cluster_classes == 1 else None
+    options = ClassOptions.of(arguments | {"random_membership": random_membership}, clustered=len(groups) > 1)
+    varying = _subset(parsed, mixture, "mixture") if mixture else parsed.fixed
+    shifting = _subset(parsed, cluster_mixture, "cluster_mixture") if cluster_mixture and cluster_classes > 1 else ()
+
+    def prepare(frame: pd.DataFrame) -> GrowthModel:
+        frame = lengthen(frame, wide, groups[0][-1], keep=[*parsed.predictors, *options.variables]) if wide else frame
+        columns = [*needed(parsed, frame), *options.variables, *filter(None, [residual_by])]
+        sample = Sample.select(frame, columns, groups, survey, repeated=True)
+        weighting = Weighting.of(sample)
+        linear = Linear.prepare(parsed, sample, varying)
+        linear.require_variation()
+        shape_notes = _require_normal(linear) if classes > 1 or shifting else []
+        linear, person_root, cluster_root, within = _one_class(linear, weighting)
+        wave, wave_names = _residual_groups(sample, residual_by)
+        basis, embedding = _common_basis(linear)
+        structure, people = Classes.prepare(options, weighting, _waves(linear, basis, within, wave))
+        effects = _cluster_effects(linear, weighting, cluster_effects or {}, classes, person_root, cluster_root)
+        varies, shifted = _columns_of(varying, linear), _columns_of(shifting, linear)
+        factor = linear.random[0].factor
+        curves = Curves(
+            classes,
+            varying=int(varies.sum()),
+            shared=int((~varies).sum()),
+            shifts=_shifts(linear, shifted),
+            factor=factor,
+            covariance=class_covariance if classes > 1 and factor.order else "equal",
+            residual_groups=len(wave_names),
+            free_residual=class_residual == "free",
+            reach=effects.reach,
+            embedding=embedding,
+            person_start=_person_start(factor, person_root, classes),
+            cluster_size=sample.n_persons / people.n_clusters,
+        )
+        engine = Mixture(curves, structure.membership, people, prior=bool(prior))
+        return GrowthModel(
+            weighting,
+            engine,
+            structure,
+            starts,
+            seed,
+            linear,
+            effects,
+            varies,
+            shifted,
+            wave,
+            wave_names,
+            shape_notes=shape_notes,
+        )
+
+    return MixtureFit.of(Call.of(growth, arguments), data, prepare)
+
+
+def _groups(formula: Formula, person: str, cluster: str | None) -> list[Group]:
+    """The person, then the cluster if there is one. A person may be written as school:pupil."""
+    own = tuple(person.split(":"))
+    own = next((group for group in formula.groups if set(own) <= set(group)), own)
+    others = [group for group in formula.groups if group != own]
+    if cluster is not None and not any(cluster in (group[-1], ":".join(group)) for group in others):
+        others.append(tuple(cluster.split(":")))
+    if len(others) > 1 or own in others:
+        names = ", ".join(":".join(group) for group in others)
+        raise InputError(
+            f"A growth model has persons ({person}) and at most one level of clusters above them, but this one also "
+            f"groups by {names}. For deeper nesting with one class, use lmm."
+        )
+    return [own, *others]
+
+
+def _subset(formula: Formula, text: str, option: str) -> tuple[Term, ...]:
+    known = {frozenset(term): term for term in formula.fixed}
+    terms = [term for term in parse_terms(text, option) if term or frozenset() in known]
+    for term in terms:
+        if frozenset(term) not in known:
+            raise unknown(f"term in the formula for {option} to name", term_name(term), map(term_name, formula.fixed))
+    return tuple(known[frozenset(term)] for term in terms)
+
+
+def _require_normal(linear: Linear) -> list[str]:
+    sample = linear.sample
+    outcome = outcome_of(linear.formula, sample.frame)
+    person = np.repeat(np.arange(sample.n_persons), sample.levels[0].sizes)
+    return require_normal_curves(outcome.text, outcome.numbers(sample.columns), linear.origin @ linear.x, person)
+
+
+class OneClass(NamedTuple):
+    """The one-class fit, which gives the mixture its units and its starting values."""
+
+    linear: Linear
+    person_root: Floats  # of the persons' covariance matrix
+    cluster_root: Floats  # of the clusters'; empty if there are none
+    within: Floats  # (rows,) y less the cluster effects
+
+
+def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
+    """Rebase on the one-class fit, so that β = 0 and σ = 1 there, and one person has unit information on β."""
+    data = linear.hierarchy
+    p = len(linear.origin)
+    engine = Nested(data, weighting.tiers)
+    theta = engine.climb(1e-4)
+    full = engine.complete(theta[None])
+    own = np.arange(len(theta)) < data.factors[0].size
+    sigma = np.exp(full[0, p] / 2)
+    inverse = engine.profile((theta * own)[None]).inverse[0]
+    basis = np.linalg.inv(np.linalg.cholesky(np.linalg.inv(inverse) / linear.sample.n_persons)).T
+    y = (data.columns[-1] - full[0, :p] @ linear.x) / sigma
+    effects = [mean[0] * (level > 0) for level, mean in enumerate(engine.effects(full))]
+    rebased = replace(
+        linear,
+        transform=linear.transform @ basis,
+        hierarchy=replace(data, columns=np.vstack([data.columns[: data.edges[-1]], basis.T @ linear.x, y])),
+        origin=np.linalg.solve(basis, linear.origin + linear.unit * full[0, :p]),
+        unit=linear.unit * sigma,
+    )
+    person_root, *above = (root[0] for root in data.roots(theta[None]))
+    cluster_root = above[0] if above else np.empty((0, 0))
+    return OneClass(rebased, person_root, cluster_root, y - fitted_effects(data, effects) / sigma)
+
+
+def _waves(linear: Linear, basis: Floats, within: Floats, wave: Floats) -> Waves:
+    persons, data = linear.sample.levels[0], linear.hierarchy
+    columns = np.vstack([basis, data.columns[data.edges[-1] :], within])  # W, X, y, and y less the cluster effects
+    return Waves.of(columns, len(basis), np.repeat(np.arange(len(persons)), persons.sizes), wave)
+
+
+def _cluster_effects(
+    linear: Linear, weighting: Weighting, asked: dict[str, Any], classes: int, person_root: Floats, cluster_root: Floats
+) -> ClusterEffects:
+    persons = linear.sample.levels[0]
+    part = (
+        linear.random[1] if linear.sample.clusters else RandomPart(persons, (), CholeskyPattern(()), np.empty((0, 0)))
+    )
+    person_variance = (person_root**2).sum() / max(len(person_root), 1)
+    information = 1 / (1 / persons.sizes.mean() + person_variance)  # that one person has on a cluster's effect
+    return ClusterEffects.prepare(part, asked, classes, cluster_root, information, weighting)
+
+
+def _columns_of(terms: tuple[Term, ...], linear: Linear) -> Bools:
+    return np.array([term in terms for term in linear.fixed.sources], bool)
+
+
+def _person_start(factor: CholeskyPattern, root: Floats, classes: int) -> Floats:
+    """The one-class covariance, moved off any boundary: further in a mixture, whose maximum lies elsewhere."""
+    ridge = 0.02 if classes > 1 else 1e-6
+    return factor.pick(np.linalg.cholesky(root @ root.T + ridge * np.eye(factor.order)))
+
+
+def _common_basis(linear: Linear) -> tuple[Floats, Floats]:
+    """W: the persons' columns Z, then those of the clusters' U that are no combination of them. And E with U = W E."""
+    q = linear.random[0].factor.order
+    columns = linear.hierarchy.columns[: linear.hierarchy.edges[-1]]
+    gram = columns @ columns.T / columns.shape[1]
+    kept = list(range(q))
+    for c in range(q, len(columns)):
+        if gram[c, c] - gram[c, kept] @ np.linalg.lstsq(gram[np.ix_(kept, kept)], gram[kept, c])[0] > 1e-12:
+            kept.append(c)
+    return columns[kept], np.linalg.lstsq(gram[np.ix_(kept, kept)], gram[kept, q:])[0]
+
+
+def _shifts(linear: Linear, shifted: Bools) -> Floats:
+    """An orthonormal basis, in the engine's β, for changes of the chosen coefficients alone."""
+    return np.linalg.qr(np.linalg.inv(linear.transform)[:, shifted])[0].T
+
+
+def _residual_groups(sample: Sample, name: str | None) -> tuple[Floats, tuple[str | None, ...]]:
+    if name is None:
+        return np.zeros(len(sample.rows), int), (None,)
+    codes, values = sample.columns.categories(name)
+    if len(values) > MOST_RESIDUAL_GROUPS:
+        raise InputError(
+            f"residual_by={name!r} has {len(values):,} values, and the limit is {MOST_RESIDUAL_GROUPS}. Give a column "
+            "that numbers the waves, not the exact times."
+        )
+    return codes, tuple(str(plain(value)) for value in values)

@@ -1,0 +1,1 @@
+"""Latent class and latent profile models."""

@@ -1,0 +1,138 @@
+"""The latent class model as a prepared problem."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Floats
+from nestwise.data.items import Coding
+from nestwise.engine.densities.items.data import Answers
+from nestwise.engine.densities.items.density import Items
+from nestwise.engine.mixture.measurement import variances
+from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.optimise.optimum import Optimum
+from nestwise.errors import unknown
+from nestwise.models.lca.prediction import classify
+from nestwise.models.mixtures.model import MixtureModel
+from nestwise.parameters.names import Parameters, Range
+
+
+@dataclass(frozen=True, eq=False)
+class LatentClassModel(MixtureModel):
+    coding: Coding
+
+    @property
+    def items(self) -> Items:
+        assert isinstance(self.mixture.measurement, Items)
+        return self.mixture.measurement
+
+    @property
+    def answers(self) -> Answers:
+        assert isinstance(self.mixture.people.observations, Answers)
+        return self.mixture.people.observations
+
+    @property
+    def title(self) -> str:
+        name = f"latent {'class' if self.coding.categories else 'profile'} model with {self.classes.counted}"
+        if self.classes.two_level:
+            name = f"two-level {name}"
+        estimator = f"two-step {self.estimator}" if self.steps else self.estimator
+        return f"{name}, by {estimator}".capitalize()
+
+    def loglik(self, optimum: Optimum) -> float:
+        answered = np.isfinite(self.answers.values) @ self.mixture.people.overall_weights
+        return float(super().loglik(optimum) - answered @ np.log(self.coding.sds))
+
+    def outcomes(self) -> Floats:
+        codes = np.where(self.answers.codes < 0, np.nan, self.answers.codes)
+        values = self.answers.values * self.coding.sds[:, None] + self.coding.means[:, None]
+        return np.vstack([codes[np.argsort(list(self.coding.categories))], values[np.argsort(self.coding.continuous)]])
+
+    @property
+    def n_discrete(self) -> int:
+        return len(self.coding.categories)
+
+    def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
+        coding, terms = self.coding, self.coding.terms
+        chosen = np.zeros(blocks["amplitudes"].shape[1:])
+        for term, given in values.items():
+            if term in coding.continuous:
+                c = coding.continuous.index(term)
+                blocks["means"][0, :, c] = (given - coding.means[c]) / coding.sds[c]
+            elif term in terms:
+                chosen[:, terms.index(term)] = np.clip(given, 0.001, 0.999)
+            else:
+                raise unknown("item or category", term, [*terms, *coding.continuous])
+        rest = self.items.marginal * (chosen == 0)
+        rest *= np.maximum(1 - self.items.item_totals(chosen), 0.001) / (self.items.item_totals(rest) + 1e-300)
+        blocks["amplitudes"][0] = np.sqrt(chosen + rest)
+
+    def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
+        coding, labels, n = self.coding, self.classes.labels, self.sample.n_persons
+        probabilities = self.items.probabilities(blocks)
+        terms = coding.terms
+        for name, k in labels.items():
+            for c, term in enumerate(terms):
+                found.add("item", probabilities[:, k, c], latent_class=name, term=term, range=Range.PROPORTION)
+        means = coding.means + coding.sds * blocks["means"]
+        spreads = coding.sds**2 * variances(blocks["spread"])
+        for name, k in labels.items():
+            for c, term in enumerate(coding.continuous):
+                found.add("item_mean", means[:, k, c], latent_class=name, term=term)
+        for name, k in labels.items() if self.items.free_variance else [(None, 0)]:
+            units = n * (1 if name is None else self.sizes[k])
+            add = partial(found.add, latent_class=name, range=Range.VARIANCE, units=units)
+            for c, term in enumerate(coding.continuous):
+                add("item_variance", spreads[:, k, c], term=term)
+
+    def predict(self, theta: Floats, data: Any) -> pd.DataFrame:
+        """Class probabilities. A known cluster is judged as in the fit, and a new one from its members in the data."""
+        assert self.posterior is not None
+        sample, labels = self.sample, self.classes.labels
+        values = self.posterior.classes
+        if data is not None:
+            sample, values = classify(self, self.coding, theta, data)
+        return pd.DataFrame(sample.columns.scatter(values[list(labels.order)]).T, sample.frame.index, labels.names)
+
+    def draw_answers(self, theta: Floats, rng: np.random.Generator) -> Answers:
+        """New answers, to the items that each person did answer."""
+        blocks = self.mixture.layout.split(theta[None])
+        old = self.answers
+        edges = self.items.edges
+        k = self.classes.draw(blocks, self.mixture.people, rng)[1]
+        probabilities = self.items.probabilities(blocks)[0]
+        codes = old.codes.copy()
+        for row, first, last in zip(codes, edges, edges[1:], strict=False):
+            drawn = (probabilities[:, first : last - 1].cumsum(axis=1)[k] < rng.random(len(k))[:, None]).sum(axis=1)
+            row[:] = np.where(row < 0, -1, drawn)
+        sds = np.sqrt(variances(blocks["spread"]))[0].take(k, axis=0, mode="clip")
+        values = (blocks["means"][0, k] + sds * rng.standard_normal(sds.shape)).T
+        return Answers(codes, np.where(np.isnan(old.values), np.nan, values), old.sizes)
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        answers = self.draw_answers(theta, rng)
+        coding = self.coding
+        scatter = self.sample.columns.scatter
+        values = scatter(answers.values * coding.sds[:, None] + coding.means[:, None])
+        drawn: dict[str, Any] = dict(zip(coding.continuous, values, strict=True))
+        for (name, kinds), codes in zip(coding.categories.items(), scatter(answers.codes), strict=True):
+            drawn[name] = self.sample.columns.decoded(name, codes, kinds)
+        return self.sample.frame.assign(**drawn)
+
+    def notes(self, optimum: Optimum) -> list[str]:
+        notes = [*self.shape_notes, *super().notes(optimum)]
+        membership = self.classes.membership
+        sizes = self.coding.sizes
+        plain = not (self.coding.continuous or membership.predictors or self.classes.two_level)
+        if plain and self.n_params(optimum) >= prod(sizes):
+            notes.append(
+                f"The model is not identified: it has {self.n_params(optimum)} parameters, but the items' response "
+                f"patterns have only {prod(sizes) - 1} free frequencies. Use fewer classes or more items."
+            )
+        if self.items.free_variance and not self.coding.continuous:
+            notes.append("class_variance has no effect without continuous items.")
+        return notes

@@ -1,0 +1,71 @@
+"""Class probabilities for rows of new data, from their items and from what is known of their clusters."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nestwise.arrays import Floats, Ints
+from nestwise.data.frame import has_columns, take_columns
+from nestwise.data.items import Coding
+from nestwise.data.sample import Sample
+from nestwise.data.survey.description import NO_SURVEY, Survey
+from nestwise.data.survey.weights import Weighting
+from nestwise.engine.densities.items.data import Answers
+from nestwise.engine.mixture.data import MixtureData
+from nestwise.engine.mixture.likelihood import Mixture
+from nestwise.engine.mixture.search.finish import accurate_at
+from nestwise.models.mixtures.model import MixtureModel
+
+NEGLIGIBLE = 1e-12  # the weight of a person who is classified, but has no say in the cluster's posterior
+
+
+def classify(model: MixtureModel, coding: Coding, theta: Floats, data: Any) -> tuple[Sample, Floats]:
+    """The rows that can be classified, and their probabilities (classes, rows)."""
+    classes, fitted = model.classes, model.sample.clusters
+    groups = [fitted.group] if fitted and classes.two_level and has_columns(data, fitted.group) else []
+    sample = Sample.select(data, classes.variables, groups, any_of=[*coding.categories, *coding.continuous])
+    people = classes.people(Weighting.of(sample), Answers(*coding.answers(sample.columns), coding.sizes))
+    home = fitted.positions(sample.columns) if fitted and groups else np.full(sample.n_persons, -1)
+    known = home >= 0
+    values = np.empty((len(classes.labels), sample.n_persons))
+    if not known.all():
+        if groups:
+            people = people.reweighted(_weights(model.weighting.survey, data, sample), people.cluster_weights)
+        values[:] = accurate_at(replace(model.mixture, people=people), theta)[0].finer().posterior(theta).classes
+    if known.any():
+        values[:, known] = _as_guests(model.mixture, theta, people, home)
+    return sample, values
+
+
+def _weights(survey: Survey, data: Any, sample: Sample) -> Floats:
+    """The persons' weights within their clusters, scaled as in the fit; 1 if the data do not have them."""
+    if not (survey.person_weight and has_columns(data, survey.weight_columns)):
+        return np.ones(sample.n_persons)
+    kept = ("within_weight", "total_weight", "cluster_weight", "scale")
+    weights_alone = replace(NO_SURVEY, **{name: getattr(survey, name) for name in kept})
+    usable = np.isin(np.arange(len(sample.frame)), sample.rows)
+    frame = take_columns(data, [*sample.levels[0].group, *survey.weight_columns])[usable]
+    weighted = Sample.select(frame, [], [sample.levels[0].group], weights_alone)
+    weights = np.full(len(usable), NEGLIGIBLE)
+    weights[np.flatnonzero(usable)[weighted.rows]] = Weighting.of(weighted).tiers[0][0]
+    return weights[sample.rows]
+
+
+def _as_guests(mixture: Mixture, theta: Floats, new: MixtureData, home: Ints) -> Floats:
+    """The probabilities of the new persons who have a ``home`` among the fitted clusters, which they leave as it is."""
+    hosts, guests = mixture.people, np.flatnonzero(home >= 0)
+    cluster = np.append(hosts.cluster, home[guests])
+    order = np.argsort(cluster, kind="stable")
+    assert isinstance(hosts.observations, Answers) and isinstance(new.observations, Answers)
+    old, added = hosts.observations, new.observations.take(guests)
+    answers = Answers(np.hstack([old.codes, added.codes]), np.hstack([old.values, added.values]), old.sizes)
+    together = replace(
+        hosts,
+        observations=answers.take(order),
+        offsets=np.append(0, np.bincount(cluster).cumsum()),
+        predictors=np.hstack([hosts.predictors, new.predictors[:, guests]])[:, order],
+        weights=np.append(hosts.weights, np.full(len(guests), NEGLIGIBLE))[order],
+    )
+    posterior = replace(mixture, people=together).finer().posterior(theta).classes
+    return posterior[:, np.argsort(order)[len(hosts.weights) :]]

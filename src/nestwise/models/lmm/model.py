@@ -1,0 +1,219 @@
+"""The linear mixed model as a prepared problem."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.design import Design
+from nestwise.data.frame import Columns
+from nestwise.data.survey.weights import Tiers
+from nestwise.engine.gibbs.linear import Sampler
+from nestwise.engine.linear.absorption import lower_root
+from nestwise.engine.linear.hierarchy import fitted_effects
+from nestwise.engine.linear.nested import Nested
+from nestwise.engine.linear.profiled import Profiled
+from nestwise.engine.optimise.optimum import Optimum, differences
+from nestwise.errors import InputError
+from nestwise.inference.bayes.prior_text import VariancePrior
+from nestwise.inference.bayes.priors import Problem
+from nestwise.inference.model import Effect, Effects, Kind, Model, require_no_class
+from nestwise.models.linear import Linear
+from nestwise.parameters.names import Parameters, Range
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMixedModel(Model):
+    """Coordinates are [γ, log σ², entries of each level's Λ], and a level's covariance is σ² ΛΛ'."""
+
+    linear: Linear
+    reml: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return "reml" if self.reml else super().kind
+
+    @property
+    def title(self) -> str:
+        return f"Linear mixed model, by {self.estimator}"
+
+    @property
+    def p(self) -> int:
+        return len(self.linear.origin)
+
+    def objective(self, tiers: Tiers) -> Profiled:
+        tiers = tiers if self.sample.levels else [np.ones((1, len(self.sample.rows))), *tiers]
+        return Nested(self.linear.hierarchy, tiers, self.reml)
+
+    @cached_property
+    def engine(self) -> Profiled:
+        return self.objective(self.weighting.tiers)
+
+    @property
+    def nested(self) -> Nested:
+        """The full likelihood, which predicts the random effects."""
+        assert isinstance(self.engine, Nested)
+        return self.engine
+
+    def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
+        return self, self.engine.maximise()
+
+    def scores(self, optimum: Optimum) -> Floats:
+        return self.engine.scores(optimum.theta)
+
+    def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
+        return self.objective(tiers).refit(optimum)
+
+    def loglik(self, optimum: Optimum) -> float:
+        return self._in_user_units(optimum.value)
+
+    def loglik_at(self, theta: Floats) -> float:
+        return self._in_user_units(self.engine.at(theta).value[0])
+
+    def _in_user_units(self, value: float) -> float:
+        basis = np.linalg.slogdet(self.linear.transform)[1] if self.reml else 0.0
+        return float(value - self.engine.dof[0] * np.log(self.linear.unit) + basis)
+
+    def posterior_problem(self, prior: VariancePrior) -> Problem:
+        """The default prior is set on the standardised effects, and any other on the user's."""
+        linear, data = self.linear, self.linear.hierarchy
+        if not linear.random:
+            raise InputError("method='bayes' needs a random term, such as (1 | school).")
+        bases = [
+            np.eye(part.factor.order) if prior.adaptive else np.linalg.inv(part.transform) for part in linear.random
+        ]
+        for part in linear.random:
+            level = part.level
+            sums = np.add.reduceat(linear.x, level.offsets[:-1], axis=1)  # (columns, units)
+            share_between = np.linalg.eigvalsh(sums / level.sizes @ sums.T / len(self.sample.rows))
+            constant_within = (share_between > 1 - 1e-8).sum()
+            largest_block = np.bincount(part.factor.blocks).max()
+            prior.require_proper(level.name, len(level), constant_within, largest_block)
+        columns = np.vstack(
+            [*(basis.T @ linear.z(level) for level, basis in enumerate(bases)), data.columns[data.edges[-1] :]]
+        )
+        engine = Nested(replace(data, columns=columns), self.weighting.tiers)
+
+        def coordinates(sampler: Sampler, draws: Floats) -> Floats:
+            levels = zip(linear.random, bases, sampler.covariances(draws / draws[:, [self.p]]), strict=True)
+            roots = [part.factor.pick(lower_root(basis @ covariance @ basis.T)) for part, basis, covariance in levels]
+            return np.column_stack([draws[:, : self.p], np.log(draws[:, self.p]), *roots])
+
+        sampler = partial(Sampler.of, engine, prior.array(linear.unit, float(linear.y.std())))
+        return Problem(sampler, coordinates, n_coefficients=self.p, defaults={})
+
+    def outcomes(self) -> Floats:
+        return self.linear.y[None]
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.linear.designs
+
+    def mean_design(self) -> Floats:
+        return self.linear.x
+
+    def roots(self, theta: Floats) -> list[Floats]:
+        """Each level's root of its covariance, not relative to σ."""
+        sigma = np.exp(theta[:, self.p, None, None] / 2)
+        return [sigma * root for root in self.linear.hierarchy.roots(theta[:, self.p + 1 :])]
+
+    def parameters(self, theta: Floats) -> Parameters:
+        found = Parameters()
+        for name, values in zip(self.linear.fixed.names, self.linear.coefficients(theta[:, : self.p]).T, strict=True):
+            found.add("fixed", values, term=name)
+        self.add_variances(found, theta)
+        return found
+
+    def add_variances(self, found: Parameters, theta: Floats) -> None:
+        linear = self.linear
+        for level, (part, root) in enumerate(zip(linear.random, self.roots(theta), strict=False)):
+            own = linear.user_root(level, root)
+            found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name)
+        residual = linear.unit**2 * np.exp(theta[:, self.p])
+        found.add("residual", residual, range=Range.VARIANCE, units=len(self.sample.rows))
+
+    def shares(self, theta: Floats) -> Parameters:
+        """Each level's share of the variance that the fixed effects leave, averaged over the rows."""
+        weights = self.weighting.overall(self.weighting.tiers)[0]
+        parts = []
+        for level, root in zip(range(len(self.linear.random)), self.roots(theta), strict=False):
+            z = self.linear.z(level)
+            parts.append((root * ((z * weights) @ z.T / len(weights) @ root)).sum(axis=(1, 2)))
+        found = Parameters()
+        total = sum(parts) + np.exp(theta[:, self.p])
+        for part, variance in zip(self.linear.random, parts, strict=True):
+            found.add("icc", variance / total, group=part.level.name, range=Range.PROPORTION)
+        return found
+
+    def model_root(self, optimum: Optimum) -> Floats:
+        """(X'V⁻¹X)⁻¹ for the fixed effects, and the observed information for the variances."""
+        assert optimum.information is not None
+        p, root = self.p, optimum.spectrum.root
+        fixed = np.zeros((len(root), p))
+        fixed[:p] = np.linalg.inv(np.linalg.cholesky(optimum.information[:p, :p])).T
+        return np.hstack([fixed, root * (np.arange(len(root)) >= p)[:, None]])
+
+    def satterthwaite(self, optimum: Optimum, contrasts: Floats) -> Floats:
+        """The degrees of freedom of contrasts (n, p) of γ: 2 v² / var(v), where v is a contrast's variance."""
+
+        def log_variances(theta: Floats) -> Floats:
+            inverse = self.engine.profile(theta[:, 1:]).inverse
+            return theta[:, :1] + np.log(((contrasts @ inverse) * contrasts).sum(axis=2))
+
+        theta, free = optimum.theta[self.p :], optimum.free[self.p :]
+        slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
+        return 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
+
+    def model_df(self, optimum: Optimum, size: int) -> Floats:
+        return np.append(self.satterthwaite(optimum, self.linear.transform), np.full(size - self.p, np.inf))
+
+    def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        """Every coefficient is linear in γ, so unit steps reveal its contrast."""
+        points = np.tile(optimum.theta, (self.p + 1, 1))
+        points[1:, : self.p] += np.eye(self.p)
+        values = self.parameters(points).values
+        return self.satterthwaite(optimum, weights @ (values[1:] - values[0]).T)
+
+    def random_terms(self, group: str | None) -> tuple[str, ...]:
+        return self.linear.random[self.sample.level(group)].names if self.linear.random else ()
+
+    def random_designs(self, wanted: Effect) -> list[Design]:
+        return [design for part in self.linear.parts_of(wanted) for design in part.designs]
+
+    def effects(self, theta: Floats, wanted: Effect) -> Effects:
+        if not self.linear.random:
+            return super().effects(theta, wanted)
+        require_no_class(wanted.latent_class)
+        level = self.sample.level(wanted.group)
+        parts = self.linear.parts_of(wanted)
+        parts[0].require_term(wanted.term)
+        row = np.concatenate([part.combination(wanted, self.weighting) @ part.transform for part in parts])
+        moments = partial(self.nested.combined_effects, level=level, row=self.linear.unit * row)
+        found = self.linear.hierarchy.piecemeal(moments)(theta)
+        return Effects(parts[0].level, found[:, 0], found[:, 1])
+
+    def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
+        def predict(columns: Columns, x: Floats) -> Floats:
+            total = theta[: self.p] @ x
+            if effects:
+                for part, mean in zip(self.linear.random, self.nested.effects(theta[None]), strict=False):
+                    total += (part.matrix(columns) * part.level.lookup(mean[0], columns)).sum(axis=0)
+            return self.linear.outcome(total, x)
+
+        return self.linear.predictions(data, predict)
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        linear = self.linear
+        drawn = zip(linear.random, self.roots(theta[None]), strict=False)
+        effects = [root[0] @ rng.standard_normal((part.factor.order, len(part.level))) for part, root in drawn]
+        noise = np.exp(theta[self.p] / 2) * rng.standard_normal(len(self.sample.rows))
+        total = theta[: self.p] @ linear.x + fitted_effects(linear.hierarchy, effects) + noise
+        return linear.simulated(linear.outcome(total, linear.x))
+
+    def notes(self, optimum: Optimum) -> list[str]:
+        if self.linear.random and not optimum.theta[self.p + 1 :].any():
+            return ["No variance is left between clusters, so this is the ordinary regression."]
+        return []

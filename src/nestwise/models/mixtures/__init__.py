@@ -1,0 +1,1 @@
+"""What growth mixtures and latent class models share."""

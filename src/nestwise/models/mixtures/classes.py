@@ -1,0 +1,272 @@
+"""Class membership as the user states it and reads it: predictors, shares and logits."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from nestwise.arrays import Floats, Ints
+from nestwise.data.formula.basis import whiten
+from nestwise.data.formula.design import Design
+from nestwise.data.formula.terms import Term, parse_terms, variables
+from nestwise.data.frame import Columns
+from nestwise.data.sample import Sample
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.mixture.data import MixtureData, Observations
+from nestwise.engine.mixture.membership import Membership
+from nestwise.engine.numerics.codes import distinct
+from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.quadrature.adaptive import grid
+from nestwise.errors import InputError
+from nestwise.models.mixtures.labels import Labels, count_classes
+from nestwise.options import at_least
+from nestwise.parameters.names import Parameters, Range
+
+MOST_CLASSES = 50
+REPRESENTATIVES = 2000  # persons over whom the model's shares are averaged, for their errors
+NODES = {1: 31, 2: 11, 3: 7, 4: 5, 5: 5}  # per dimension, by the number of random logits that shares are averaged over
+
+
+@dataclass(frozen=True)
+class ClassOptions:
+    """The options that all mixtures share."""
+
+    classes: int
+    cluster_classes: int
+    membership: str | None
+    membership_slopes: str
+    cluster_membership: str | None
+    random_membership: str | None
+    cluster_mixture: str | None = None
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], clustered: bool) -> "ClassOptions":
+        options = cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments})
+        at_least(1, classes=options.classes, cluster_classes=options.cluster_classes)
+        if max(options.classes, options.cluster_classes) > MOST_CLASSES:
+            raise InputError(f"At most {MOST_CLASSES} classes are supported at either level.")
+        if not clustered and (options.cluster_classes > 1 or options.random_membership):
+            raise InputError("cluster_classes and random_membership need clusters. Name their column with cluster=.")
+        if options.cluster_classes > 1 and options.classes == 1 and not options.cluster_mixture:
+            raise InputError(
+                "Cluster classes differ in their shares of the person classes, so classes must be 2 or more."
+            )
+        return options
+
+    @property
+    def idle(self) -> tuple[str, ...]:
+        """Notes on options that one class leaves without effect. They are allowed, so that a grid can start at one."""
+        needs = {
+            "membership": ("class", self.classes),
+            "random_membership": ("class", self.classes),
+            "membership_slopes": ("cluster class", self.cluster_classes),
+            "cluster_membership": ("cluster class", self.cluster_classes),
+            "cluster_mixture": ("cluster class", self.cluster_classes),
+        }
+        return tuple(
+            f"{name} has no effect with one {noun}."
+            for name, (noun, number) in needs.items()
+            if number == 1 and getattr(self, name) not in (None, "", "shared")
+        )
+
+    @cached_property
+    def terms(self) -> list[tuple[Term, ...]]:
+        """Of both levels. The intercept is always there."""
+        texts = {"membership": self.membership, "cluster_membership": self.cluster_membership}
+        return [((), *filter(None, parse_terms(text or "1", name))) for name, text in texts.items()]
+
+    @property
+    def variables(self) -> list[str]:
+        return variables(self.terms[0] + self.terms[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """One level's predictors of class, with the intercept first."""
+
+    design: Design
+    transform: Floats
+
+    @classmethod
+    def learn(cls, terms: tuple[Term, ...], columns: Columns, option: str) -> tuple["Predictors", Floats]:
+        design, matrix = Design.learn(terms, columns)
+        return cls(design, whiten(matrix, design.names, option)), matrix
+
+    def matrix(self, columns: Columns) -> Floats:
+        return self.transform.T @ self.design.matrix(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The structural part of a mixture."""
+
+    membership: Membership
+    predictors: Predictors
+    cluster_predictors: Predictors
+    cluster_name: str | None
+    labels: Labels
+    cluster_labels: Labels
+    idle: tuple[str, ...]
+
+    @classmethod
+    def prepare(
+        cls, options: ClassOptions, weighting: Weighting, observations: Observations
+    ) -> tuple["Classes", MixtureData]:
+        sample, k, m = weighting.sample, options.classes, options.cluster_classes
+        clusters = sample.clusters
+        if k > sample.n_persons or (clusters and m > len(clusters)):
+            raise InputError("There cannot be more classes than persons, nor more cluster classes than clusters.")
+        terms = [own if n > 1 else ((),) for own, n in zip(options.terms, (k, m), strict=True)]
+        person_rows, cluster_rows = _rows(sample, terms)
+        own, x = Predictors.learn(terms[0], person_rows, "membership")
+        theirs, w = Predictors.learn(terms[1], cluster_rows, "cluster_membership")
+        effects = {None: 0, "factor": min(1, k - 1), "full": k - 1}[options.random_membership]
+        membership = Membership(k, m, len(x) - 1, len(w) - 1, options.membership_slopes == "free", effects)
+        labels = Labels(tuple(range(k))), Labels(tuple(range(m)))
+        classes = cls(membership, own, theirs, clusters.name if clusters else None, *labels, options.idle)
+        if clusters and classes.two_level and not options.cluster_mixture:
+            clusters.require_two_levels(sample.n_persons, "person")
+        return classes, _people(weighting, observations, x, w)
+
+    def people(self, weighting: Weighting, observations: Observations) -> MixtureData:
+        """New persons, with the predictors coded as in the fit."""
+        terms = [self.predictors.design.terms, self.cluster_predictors.design.terms]
+        person_rows, cluster_rows = _rows(weighting.sample, terms)
+        x, w = self.predictors.matrix(person_rows), self.cluster_predictors.matrix(cluster_rows)
+        return _people(weighting, observations, x, w)
+
+    @property
+    def two_level(self) -> bool:
+        """Whether a person's cluster has a say in the person's class."""
+        return bool(self.membership.effects) or self.membership.cluster_classes > 1
+
+    @property
+    def counted(self) -> str:
+        """Such as ``3 classes and 2 cluster classes``."""
+        return count_classes(self.membership.classes, self.membership.cluster_classes)
+
+    def shares(self, blocks: Blocks, x: Floats, w: Floats) -> Floats:
+        """P(cluster class, class) for persons with these predictors: (starts, cluster classes, classes, n)."""
+        membership = self.membership
+        nodes, weights = grid(*(NODES[membership.effects] for _ in range(membership.effects)))
+        logits = membership.logits(blocks, x)
+        shifts = membership.loadings(blocks) @ nodes.T
+        given = sum(weight * softmax(logits + shifts[:, None, :, [n]], axis=2) for n, weight in enumerate(weights))
+        return given * softmax(membership.cluster_logits(blocks, w), axis=1)[:, :, None]
+
+    @property
+    def variables(self) -> list[str]:
+        return variables(self.predictors.design.terms + self.cluster_predictors.design.terms)
+
+    def add_shares(self, found: Parameters, blocks: Blocks, people: MixtureData, sizes: Floats) -> None:
+        """``sizes`` are the posterior class shares. With unequal clusters they differ a little from the model's."""
+        membership = self.membership
+        own = np.hstack([blocks[name].reshape(len(blocks[name]), -1) for name in membership.shapes])
+        moved = (own != own[0]).any(axis=1)  # most points differ from the estimate only in the measurement model
+        first, inverse = np.append(0, np.flatnonzero(moved)), moved * np.cumsum(moved)
+        blocks = {name: blocks[name][first] for name in membership.shapes}
+        persons, weights = _representatives(people)
+        x, w = people.predictors[:, persons], people.cluster_predictors[:, people.cluster[persons]]
+        joint = (self.shares(blocks, x, w) @ weights)[inverse]  # (batch, cluster classes, classes)
+        add = partial(found.add, range=Range.PROPORTION)
+        if membership.classes > 1:
+            overall = joint.sum(axis=1) * sizes / joint[0].sum(axis=0)
+            for name, k in self.labels.items():
+                add("share", overall[:, k] / overall.sum(axis=1), latent_class=name)
+        if membership.cluster_classes > 1:
+            shares = softmax(membership.cluster_logits(blocks, people.cluster_predictors), axis=1)
+            shares = np.average(shares, axis=2, weights=people.cluster_weights)[inverse]
+            for name, m in self.cluster_labels.items():
+                add("cluster_share", shares[:, m], cluster_class=name)
+        if membership.classes > 1 and membership.cluster_classes > 1:
+            for (cluster_name, m), (name, k) in product(self.cluster_labels.items(), self.labels.items()):
+                within = joint[:, m, k] / joint[:, m].sum(axis=1)
+                add("share_within", within, latent_class=name, cluster_class=cluster_name)
+
+    def add_logits(self, found: Parameters, blocks: Blocks, n_clusters: int) -> None:
+        membership = self.membership
+        if membership.predictors or membership.effects:
+            slopes = np.broadcast_to(blocks["slopes"], (*blocks["logits"].shape, membership.predictors))
+            logits = np.concatenate([blocks["logits"][..., None], slopes], axis=3) @ self.predictors.transform.T
+            for name, values in _against_reference(self.labels, logits.swapaxes(1, 2)):
+                for c, term in enumerate(self.predictors.design.names):
+                    for cluster_name, m in self.cluster_labels.each(c == 0 or membership.free_slopes):
+                        where = {"latent_class": name, "cluster_class": cluster_name}
+                        found.add("membership", values[:, m, c], term=term, logit=True, **where)
+        if membership.cluster_predictors:
+            logits = blocks["cluster_logits"] @ self.cluster_predictors.transform.T
+            for name, values in _against_reference(self.cluster_labels, logits):
+                for c, term in enumerate(self.cluster_predictors.design.names):
+                    found.add("cluster_membership", values[:, c], cluster_class=name, term=term, logit=True)
+        if membership.effects:
+            self._add_random_logits(found, blocks, n_clusters)
+
+    def _add_random_logits(self, found: Parameters, blocks: Blocks, n_clusters: int) -> None:
+        names, rows = zip(*_against_reference(self.labels, self.membership.loadings(blocks)), strict=True)
+        root = np.stack(rows, axis=1)
+        if root.shape[2] > 1:
+            terms = ["membership"] * len(names)
+            every = np.ones((len(names),) * 2)
+            found.add_covariance(root, terms, every, n_clusters, names, group=self.cluster_name, logit=True)
+            return
+        largest = root[:, np.abs(root[0, :, 0]).argmax(), 0]
+        where = {"group": self.cluster_name, "term": "membership"}
+        found.add("variance", largest**2, range=Range.VARIANCE, units=n_clusters, logit=True, **where)
+        if len(names) > 1 and largest[0]:
+            for name, loading in zip(names, root[:, :, 0].T, strict=True):
+                found.add("loading", loading / largest, latent_class=name, **where)
+
+    def draw(self, blocks: Blocks, people: MixtureData, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """A cluster class and a class for every person."""
+        membership = self.membership
+        n = len(people.weights)
+        logits = membership.cluster_logits(blocks, people.cluster_predictors)[0]
+        cluster_class = (logits + rng.gumbel(size=logits.shape)).argmax(axis=0)[people.cluster]
+        effects = membership.loadings(blocks)[0] @ rng.standard_normal((membership.effects, people.n_clusters))
+        logits = membership.logits(blocks, people.predictors)[0] + effects[:, people.cluster]
+        own = logits[cluster_class, :, np.arange(n)]
+        return cluster_class, (own + rng.gumbel(size=own.shape)).argmax(axis=1)
+
+
+def person_weights(sample: Sample, tiers: Tiers, which: int = 0) -> tuple[Floats, Floats]:
+    """Persons' weights given the cluster, and clusters' weights, from one of a batch of weightings."""
+    top = tiers[-1][which]
+    return np.array(tiers[-2][which]) if sample.clusters else np.ones(len(top)), np.array(top)
+
+
+def _rows(sample: Sample, terms: list[tuple[Term, ...]]) -> list[Columns]:
+    """A row per person, and a row per cluster, for the predictors of each level."""
+    return [
+        sample.by_unit(sample.persons, variables(terms[0]), "predictor of class"),
+        sample.by_unit(sample.clusters or sample.persons, variables(terms[1]), "predictor of cluster class"),
+    ]
+
+
+def _people(weighting: Weighting, observations: Observations, x: Floats, w: Floats) -> MixtureData:
+    sample = weighting.sample
+    offsets = sample.clusters.children(sample.persons) if sample.clusters else np.arange(sample.n_persons + 1)
+    return MixtureData(observations, offsets, x[1:], w, *person_weights(sample, weighting.tiers))
+
+
+def _representatives(people: MixtureData) -> tuple[Ints, Floats]:
+    """Persons, and weights that sum to 1, which stand for everybody's predictors whatever the rows' order."""
+    columns = [*people.predictors, *people.cluster_predictors[1:, people.cluster]]
+    if not columns:
+        return np.zeros(1, int), np.ones(1)
+    codes = distinct(*columns)
+    persons = np.unique(codes, return_index=True)[1]
+    weights = np.bincount(codes, people.overall_weights)
+    if len(persons) <= REPRESENTATIVES:
+        return persons, weights / weights.sum()
+    order = np.lexsort([column[persons].round(9) for column in columns])
+    marks = (np.arange(REPRESENTATIVES) + 0.5) * weights.sum() / REPRESENTATIVES
+    return persons[order[np.searchsorted(weights[order].cumsum(), marks)]], np.full(len(marks), 1 / len(marks))
+
+
+def _against_reference(labels: Labels, values: Floats) -> list[tuple[Any, Floats]]:
+    """Each other class's values (starts, classes, ...) less those of the reference class."""
+    base = labels.order[labels.reference]
+    return [(name, values[:, k] - values[:, base]) for name, k in labels.items() if k != base]

@@ -1,0 +1,169 @@
+"""The result of a growth mixture or a latent class model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Floats
+from nestwise.engine.numerics.compiled import computing
+from nestwise.errors import InputError
+from nestwise.inference.criteria import entropy
+from nestwise.inference.table import runaway
+from nestwise.models.mixtures.alignment import inherited_labels
+from nestwise.models.mixtures.labels import Labels
+from nestwise.models.mixtures.model import MixtureModel
+from nestwise.options import checked
+from nestwise.report.summary import Table, number
+from nestwise.results.fit import Fit
+
+Mixed = TypeVar("Mixed", bound=MixtureModel, covariant=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixtureFit(Fit[Mixed], Generic[Mixed]):
+    """A fitted mixture. Classes are numbered from the largest to the smallest, unless they follow an earlier fit's."""
+
+    def labels(self, clusters: bool = False) -> Labels:
+        return self.model.classes.cluster_labels if clusters else self.model.classes.labels
+
+    def probabilities(self, clusters: bool = False) -> tuple[Floats, Floats]:
+        """The posterior (classes, units) in the engine's order of units, and the units' weights."""
+        parts = []
+        for model in (estimate.model for estimate in self.estimates):
+            assert model.posterior is not None
+            labels = model.classes.cluster_labels if clusters else model.classes.labels
+            posterior = model.posterior.cluster_classes if clusters else model.posterior.classes
+            parts.append(posterior[list(labels.order)])
+        people = self.model.mixture.people
+        return np.mean(parts, axis=0), people.cluster_weights if clusters else people.overall_weights
+
+    def posterior(self) -> pd.DataFrame:
+        """Each person's probability of each class: by id in ``growth``, and by row in ``lca``."""
+        values = self.probabilities()[0]
+        sample = self.sample
+        if sample.persons:
+            return sample.persons.table(dict(zip(self.labels().names, values, strict=True)))
+        return pd.DataFrame(sample.columns.scatter(values).T, sample.frame.index, self.labels().names)
+
+    def cluster_posterior(self) -> pd.DataFrame:
+        """Each cluster's probability of each cluster class."""
+        if not self.sample.clusters:
+            raise InputError("The model has no clusters. Name their column with cluster=.")
+        names = self.labels(clusters=True).names
+        values = self.probabilities(clusters=True)[0]
+        return self.sample.clusters.table(dict(zip(names, values, strict=True)))
+
+    def modal_class(self) -> pd.Series:
+        """Each person's most probable class."""
+        return _modal(self.posterior(), "latent_class")
+
+    def modal_cluster_class(self) -> pd.Series:
+        """Each cluster's most probable cluster class."""
+        return _modal(self.cluster_posterior(), "cluster_class")
+
+    def classification(self, clusters: bool = False) -> Table:
+        """For the units assigned to each class: their number, and their mean probability of each class."""
+        values, weights = self.probabilities(clusters)
+        names = self.labels(clusters).names
+        assigned = values.argmax(axis=0) == np.arange(len(names))[:, None]
+        with np.errstate(invalid="ignore"):
+            means = (assigned * weights) @ values.T / (assigned @ weights)[:, None]
+        table = pd.DataFrame(means, pd.Index(names, name="assigned"), names).assign(n=assigned.sum(axis=1))
+        return Table.of(table, "Mean probability of each class, by most probable class")
+
+    @checked
+    def relabel(
+        self,
+        order: list[int | str] | None = None,
+        names: list[str] | None = None,
+        reference: int | str | None = None,
+        *,
+        cluster_order: list[int | str] | None = None,
+        cluster_names: list[str] | None = None,
+        cluster_reference: int | str | None = None,
+    ) -> Self:
+        """The same fit with its classes reordered, then named, and logits against the chosen reference.
+
+        ``order`` lists the present classes in their new order. Without a ``reference``, reordering makes the
+        first class the reference.
+        """
+        persons = self.labels().as_shown().changed(order, names, reference)
+        return self._shown_as(
+            persons, self.labels(True).as_shown().changed(cluster_order, cluster_names, cluster_reference)
+        )
+
+    def refit(self, data: Any, **changes: Any) -> Any:
+        """The same call on other data, or with some options changed.
+
+        At a level whose number of classes is unchanged, each class takes the name and place of the one it resembles.
+        """
+        fit = super().refit(data, **changes)
+        old = self.estimates[0]
+        with computing():
+            # Person classes come first, since cluster classes are told apart by their shares of those.
+            fit = fit._shown_as(inherited_labels(old, fit.estimates[0], False), fit.labels(True).as_shown())
+            return fit._shown_as(fit.labels().as_shown(), inherited_labels(old, fit.estimates[0], True))
+
+    def _shown_as(self, persons: Labels, clusters: Labels) -> Self:
+        """The labels' orders refer to the classes as they are shown now, which agree in all completed data sets."""
+        estimates = []
+        for estimate in self.estimates:
+            old = estimate.model.classes
+            new = replace(old, labels=old.labels.then(persons), cluster_labels=old.cluster_labels.then(clusters))
+            estimates.append(replace(estimate, model=replace(estimate.model, classes=new)))
+        return replace(self, estimates=tuple(estimates))
+
+    def odds_ratios(self, reference: Any = None, cluster_reference: Any = None, level: float = 0.95) -> Table:
+        """The predictors' odds ratios for each class, against a reference class."""
+        fit = self.relabel(reference=reference, cluster_reference=cluster_reference)
+        rows = fit.tidy(level).query("block in ['membership', 'cluster_membership'] and term != 'Intercept'")
+        if rows.empty:
+            raise InputError("The model has no predictors of class. Give them as membership='~ x'.")
+        with np.errstate(over="ignore"):
+            ratios = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": "odds_ratio"})
+        keys = rows[["block", "latent_class", "cluster_class", "term"]].dropna(axis=1, how="all")
+        table = pd.concat([keys, ratios, rows["p_value"]], axis=1).reset_index(drop=True)
+        return Table.of(table, "Odds ratios", [fit._remarks()[block] for block in rows["block"].unique()])
+
+    @property
+    def criteria(self) -> dict[str, float]:
+        criteria = super().criteria | {"entropy": entropy(*self.probabilities())}
+        if len(self.labels(clusters=True)) > 1:
+            criteria["cluster_entropy"] = entropy(*self.probabilities(clusters=True))
+        return criteria
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        notes, found = super().notes, self.quantities
+        lost = [label for label, gone in zip(found.labels, runaway(found), strict=True) if gone]
+        terms = {label.term for label in lost if label.block.endswith("membership")}
+        if terms > {"Intercept"} and not any("higher maximum" in note for note in notes):
+            return (*notes, "Predictors that mark off a class can do so in many ways, so a higher maximum may exist.")
+        return notes
+
+    def _ratios(self) -> dict[str, str]:
+        return dict.fromkeys(("membership", "cluster_membership"), "odds ratio")
+
+    def _remarks(self) -> dict[str, str]:
+        remarks = {}
+        for prefix, clusters in (("", False), ("cluster_", True)):
+            labels = self.labels(clusters)
+            noun = f"{prefix.replace('_', ' ')}class"
+            if len(labels) > 1:
+                counts = ", ".join(f"{n:,}" for n in self.classification(clusters)["n"])
+                remarks[f"{prefix}share"] = (
+                    f"Entropy {number(self.criteria[f'{prefix}entropy'])} (1 means certain classification). "
+                    f"{'Clusters' if clusters else 'Persons'} by most probable {noun}: {counts}."
+                )
+                remarks[f"{prefix}membership"] = f"The reference is {noun} {labels.names[labels.reference]}."
+        return remarks
+
+
+def _modal(posterior: pd.DataFrame, name: str) -> pd.Series:
+    values = posterior.to_numpy()
+    names = pd.array(list(posterior.columns))
+    codes = np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))
+    return pd.Series(names.take(codes, allow_fill=True), posterior.index, name=name)

@@ -1,0 +1,1 @@
+"""What every fit offers, whatever its model."""

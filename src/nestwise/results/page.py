@@ -1,0 +1,61 @@
+"""A result's report: what goes on the page."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nestwise.errors import InputError
+from nestwise.report.document import Exhibit, document
+from nestwise.report.save import check_target, write_atomically
+from nestwise.results.methods import methods
+from nestwise.results.result import Result
+
+MOST_CATERPILLARS = 4
+
+
+def page(result: Result, path: str | Path | None = None, also: Sequence[Any] = ()) -> str:
+    """The report as HTML, which is also written to ``path``."""
+    also = [also] if hasattr(also, "summary") else also
+    if not isinstance(also, Sequence) or not all(hasattr(other, "summary") for other in also):
+        raise InputError("also takes a list of results, such as [nw.value_added(fit), nw.compare(fit, other)].")
+    sources = inputs([result, *also])
+    if path is not None:
+        check_target(path, sources)
+    further = [
+        # A table's ``plot`` is pandas' own, which knows nothing of what the table means.
+        (other.summary(), [other.plot] if hasattr(other, "plot") and not isinstance(other, pd.DataFrame) else [])
+        for other in also
+    ]
+    html = document(
+        result.summary(),
+        converged=result.converged,
+        exhibits=[Exhibit.of(draw) for draw in _figures(result)],
+        further=[(summary, [Exhibit.of(draw) for draw in draws]) for summary, draws in further],
+        methods=methods(result),
+        call=str(result.call),
+        source=next((Path(source).name for source in inputs([result])), None),
+    )
+    if path is not None:
+        write_atomically(path, html, protect=sources)
+    return html
+
+
+def inputs(results: Sequence[Any]) -> list[str]:
+    """The files that these results' data were read from."""
+    sources = (result.sample.frame.attrs.get("source") for result in results if isinstance(result, Result))
+    return [source for source in sources if source]
+
+
+def _figures(result: Result) -> Iterator[Callable[[], Any]]:
+    from nestwise.models.figures import kinds
+    from nestwise.results.figures import effects
+
+    for kind, draw in kinds(result).items():
+        if kind == "value_added":
+            terms = next(iter(effects.random_terms(result).values()))
+            yield from (partial(draw, result, term=term) for term in terms[:MOST_CATERPILLARS])
+        else:
+            yield partial(draw, result)
