@@ -89,8 +89,8 @@ class IntegratedModel(Model):
         rule = self.mixture.rule
         if self.mixture.exact or not rule:
             return ""
-        grids = rule.levels[rule.levels < LATTICE]
-        lattices = int((rule.levels >= LATTICE).sum())
+        grids = rule.fineness[rule.fineness < LATTICE]
+        lattices = int((rule.fineness >= LATTICE).sum())
         used = [n for level in np.unique(grids) for n in orders(self.mixture.effects, level, rule.long)]
         parts = []
         if used:

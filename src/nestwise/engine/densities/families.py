@@ -38,7 +38,7 @@ class Responses(Measurement):
     family: int
     factor: CholeskyPattern
     beta: Floats  # to start from
-    firmness: Floats  # the rough information on each coefficient, and then on each effect's SD, per row
+    information: Floats  # the rough information on each coefficient, and then on each effect's SD, per row
 
     squared: ClassVar[tuple[str, ...]] = ("cluster_root",)
     unbounded: ClassVar[tuple[str, ...]] = squared
@@ -75,7 +75,7 @@ class Responses(Measurement):
 
         def backward(slopes: Floats) -> None:
             by_eta = slopes[:, 0, 0] * seen.y + slopes[:, 0, 1]
-            curvature = slopes[:, 0, 0, 0].sum(axis=1)[:, None] * self.firmness
+            curvature = slopes[:, 0, 0, 0].sum(axis=1)[:, None] * self.information
             by_root = self.factor.pick(seen.z @ by_eta[:, 1:].mT), curvature[:, p + self.factor.entries[0]]
             points.add({"beta": (by_eta[:, 0] @ seen.x.T, curvature[:, :p]), "cluster_root": by_root})
 

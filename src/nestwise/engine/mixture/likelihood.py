@@ -72,20 +72,20 @@ class Mixture:
         """With the next rule wherever there is a grid, since grids are weakest in the tails."""
         if not self.rule or self.measurement.gaussian:
             return self
-        return replace(self, rule=replace(self.rule, levels=self.rule.levels + (self.rule.levels < LATTICE)))
+        return replace(self, rule=replace(self.rule, fineness=self.rule.fineness + (self.rule.fineness < LATTICE)))
 
     def for_errors(self) -> "Mixture":
         """With nodes enough for standard errors, which need only relative accuracy."""
         if not self.rule or self.rule.enough is None:
             return self
-        return replace(self, rule=replace(self.rule, levels=self.rule.enough))
+        return replace(self, rule=replace(self.rule, fineness=self.rule.enough))
 
     def rough(self) -> "Mixture":
         """With the fewest nodes that still show how the posteriors move."""
         if not self.rule:
             return self
-        levels = np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.levels, 1))
-        return replace(self, rule=replace(self.rule, levels=levels))
+        levels = np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.fineness, 1))
+        return replace(self, rule=replace(self.rule, fineness=levels))
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Mixture":
         return replace(self, people=self.people.reweighted(weights, cluster_weights))
@@ -126,7 +126,7 @@ class Mixture:
         """For each shard, what ``read`` finds in a pass, with the starts along the first axis."""
         frozen = self._freezes(theta)
         model = self._anchored() if frozen else self
-        lanes = self.measurement.abreast
+        lanes = self.measurement.lanes
         tasks = []
         for index, shard in enumerate(self.shards):
             numbers = shard.size * self.membership.classes * self.people.observations.width
@@ -149,7 +149,7 @@ class Mixture:
 
         A lattice gains or loses a node at some points, and a difference across such a jump would be no derivative.
         """
-        if len(theta) < 2 or not self.effects or self.rule is None or self.rule.levels.max() < LATTICE:
+        if len(theta) < 2 or not self.effects or self.rule is None or self.rule.fineness.max() < LATTICE:
             return False
         return bool(np.abs(theta - theta[0]).max() < NEARBY)
 

@@ -58,7 +58,7 @@ class Measurement:
 
     squared: ClassVar[tuple[str, ...]] = ()  # blocks whose zero is a boundary of the model
     unbounded: ClassVar[tuple[str, ...]] = ()  # blocks of SDs that separation sends to infinity
-    abreast: ClassVar[int] = 1  # how many starts cost no more than one
+    lanes: ClassVar[int] = 1  # how many starts cost no more than one
 
     @property
     def effects(self) -> int:

@@ -41,7 +41,7 @@ UPKEEP = 16  # what gathering a cluster and finding its mode cost, in nodes
 class Rule:
     """How finely each cluster is integrated."""
 
-    levels: Ints  # (clusters,) positions in ORDERS and then SPACINGS
+    fineness: Ints  # (clusters,) positions in ORDERS and then SPACINGS
     long: bool  # whether the last dimension is a factor on the class logits
     irregular: Bools | bool = False  # the clusters that no Gauss–Hermite grid comes close to
     enough: Ints | None = None  # lower levels, at which each cluster is right but their errors would add up
@@ -49,7 +49,7 @@ class Rule:
     anchors: int = 0  # if not 0, so many first members of a batch lay the lattices, and the others use theirs in turn
 
     def part(self, clusters: slice) -> "Rule":
-        return replace(self, levels=self.levels[clusters])
+        return replace(self, fineness=self.fineness[clusters])
 
 
 class Integrals(NamedTuple):
@@ -123,10 +123,10 @@ def integrate(
     by_coefficients = (np.empty if how == MIXTURE else np.zeros)(coefficients[: shape[0] * slopes].shape)
     out = Integrals(np.zeros(shape), by_coefficients, np.empty((*shape, size + 1, size + 1)), np.zeros(shape))
     seeds = _seeds(blend, pairs) if how == MIXTURE else np.zeros((len(blend), 1, size))  # log-concave: one will do
-    finest = int(rule.levels.max(initial=0, where=rule.levels < LATTICE))
+    finest = int(rule.fineness.max(initial=0, where=rule.fineness < LATTICE))
     tables = *_tables(size, finest, rule.long), _spacings(size, rule.long)
-    order = np.lexsort((runs[0, :-1] - runs[0, 1:], rule.levels))[(rule.levels == SKIP).sum() :]
-    settings = rule.levels, rule.thorough, rule.anchors, how
+    order = np.lexsort((runs[0, :-1] - runs[0, 1:], rule.fineness))[(rule.fineness == SKIP).sum() :]
+    settings = rule.fineness, rule.thorough, rule.anchors, how
     _integrate(coefficients, pairs, weights, runs, seeds, order, *settings, *tables, *out)
     return out
 

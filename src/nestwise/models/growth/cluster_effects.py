@@ -26,7 +26,7 @@ class ClusterEffects:
     part: RandomPart
     kinds: tuple[Any, ...]  # per term: "shared", "scaled", "separate" or a list of classes
     term: Ints  # of each effect
-    reach: ClassLoadings
+    class_loadings: ClassLoadings
     pivots: Floats  # per term: the value of its column at which its effect is zero in every class
 
     @classmethod
@@ -67,21 +67,21 @@ class ClusterEffects:
 
     def roles(self) -> Floats:
         """Lists of classes give them different roles."""
-        listed = self.reach.pattern[:, [isinstance(self.kinds[t], list) for t in self.term]]
+        listed = self.class_loadings.pattern[:, [isinstance(self.kinds[t], list) for t in self.term]]
         return listed @ 2.0 ** np.arange(listed.shape[1])
 
     def add_parameters(self, found: Parameters, blocks: Blocks, unit: float, labels: Labels) -> None:
-        reach, level, names = self.reach, self.part.level, self.part.names
-        loadings = reach.loadings(blocks)
+        class_loadings, level, names = self.class_loadings, self.part.level, self.part.names
+        loadings = class_loadings.loadings(blocks)
         largest = loadings[:, np.abs(loadings[0]).argmax(axis=0), np.arange(len(self.term))]
         shown: list[tuple[int, Any]] = []
         for t, kind in enumerate(self.kinds):
             first = int(np.searchsorted(self.term, t))
             shown += [(first + k, name) for name, k in labels.items()] if kind == "separate" else [(first, None)]
         order, classes = [effect for effect, _ in shown], [name for _, name in shown]
-        root = (unit * largest[..., None] * reach.root(blocks))[:, order]
+        root = (unit * largest[..., None] * class_loadings.root(blocks))[:, order]
         terms = [names[self.term[e]] for e in order]
-        free = reach.factor.pattern
+        free = class_loadings.factor.pattern
         found.add_covariance(root, terms, free, len(level), classes, group=level.name)
         for effect, t in enumerate(self.term):
             if self.kinds[t] in ("shared", "separate"):
@@ -92,7 +92,7 @@ class ClusterEffects:
 
     def _absent(self, blocks: Blocks) -> Bools:
         """The effects that have no variance, and so no loadings."""
-        return self.reach.scaled & ~self.reach.root(blocks)[0].any(axis=1)
+        return self.class_loadings.scaled & ~self.class_loadings.root(blocks)[0].any(axis=1)
 
     def notes_on_loadings(self, blocks: Blocks) -> list[str]:
         return [
@@ -131,7 +131,7 @@ class ClusterEffects:
         weights = self.part.combination(wanted, weighting)
         if wanted.at is not None:
             weights = weights @ _pivoting(self.part, self.pivots)
-        by_class = (self.reach.loadings(blocks) * weights[self.term]) @ self.reach.root(blocks)
+        by_class = (self.class_loadings.loadings(blocks) * weights[self.term]) @ self.class_loadings.root(blocks)
         by_class = by_class[:, list(labels.order)]
         strength = np.linalg.norm(by_class[0], axis=1)
         asked = wanted.latent_class

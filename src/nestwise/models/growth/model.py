@@ -172,7 +172,7 @@ class GrowthModel(MixtureModel):
         q = part.factor.order
 
         def read(one: Pass) -> Floats:
-            persons = self.curves.persons(one.points.blocks, one.shard.observations)
+            persons = self.curves.forms(one.points.blocks, one.shard.observations)
             first, second = persons.own_moments(one.term_slopes())
             moments = np.stack([first[..., :q] @ row, second[..., :q, :q] @ row @ row], axis=1)
             return moments.reshape(one.shape[0], -1, *moments.shape[1:]).sum(axis=1) / one.shard.mass
@@ -188,7 +188,7 @@ class GrowthModel(MixtureModel):
         for shard in self.mixture.shards:
             one = self.mixture.over(shard, theta[None])
             slopes = one.term_slopes()
-            persons = self.curves.persons(one.points.blocks, shard.observations)
+            persons = self.curves.forms(one.points.blocks, shard.observations)
             own, maps = persons.own_moments(slopes)[0], self.curves.cluster_maps(one.points.blocks)[0]
             cluster = maps @ slopes[0, :, :, 1 : 1 + self.curves.effects].sum(axis=0)
             fixed = persons.beta.T @ slopes[0, :, :, 0].reshape(len(own), -1)

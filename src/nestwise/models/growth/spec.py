@@ -148,7 +148,7 @@ def growth(
             covariance=class_covariance if classes > 1 and factor.order else "equal",
             residual_groups=len(wave_names),
             free_residual=class_residual == "free",
-            reach=effects.reach,
+            class_loadings=effects.class_loadings,
             embedding=embedding,
             person_start=_person_start(factor, person_root, classes),
             cluster_size=sample.n_persons / people.n_clusters,

@@ -13,7 +13,7 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.densities.growth.data import Waves
-from nestwise.engine.densities.growth.kernel import ByClass, Persons
+from nestwise.engine.densities.growth.kernel import ByClass, PersonForms
 from nestwise.engine.linear.absorption import CholeskyPattern
 from nestwise.engine.mixture.measurement import FLOOR, Backward, Derivatives, Measurement, Points, fold, hold_largest
 from nestwise.engine.numerics.layout import Blocks
@@ -21,7 +21,7 @@ from nestwise.engine.numerics.layout import Blocks
 
 @dataclass(frozen=True)
 class ClassLoadings:
-    """How far cluster effects reach each class: A_k = to_terms × diag(loadings_k) × from_normal × Λ."""
+    """How cluster effects load on each class: A_k = to_terms × diag(loadings_k) × from_normal × Λ."""
 
     factor: CholeskyPattern
     pattern: Floats  # (classes, effects) 1 where a class feels an effect
@@ -50,7 +50,7 @@ class Curves(Measurement):
     covariance: str  # "equal", "scaled" or "free"
     residual_groups: int
     free_residual: bool
-    reach: ClassLoadings
+    class_loadings: ClassLoadings
     embedding: Floats  # (columns of W, columns of U)
     person_start: Floats  # entries of the one-class Λ
     cluster_size: float
@@ -59,7 +59,7 @@ class Curves(Measurement):
 
     @property
     def effects(self) -> int:
-        return self.reach.factor.order
+        return self.class_loadings.factor.order
 
     def shapes(self, cluster_classes: int) -> dict[str, tuple[int, ...]]:
         return {
@@ -69,8 +69,8 @@ class Curves(Measurement):
             "person_root": (self.classes if self.covariance == "free" else 1, self.factor.size),
             "person_scale": (self.classes, int(self.covariance == "scaled")),
             "spread": (self.classes if self.free_residual else 1, self.residual_groups),
-            "cluster_root": (self.reach.factor.size,),
-            "loadings": (self.classes, int(self.reach.scaled.sum())),
+            "cluster_root": (self.class_loadings.factor.size,),
+            "loadings": (self.classes, int(self.class_loadings.scaled.sum())),
         }
 
     def coefficients(self, blocks: Blocks) -> Floats:
@@ -86,21 +86,23 @@ class Curves(Measurement):
 
     def cluster_maps(self, blocks: Blocks) -> Floats:
         """A_k: (starts, classes, columns of U, effects)."""
-        reach = self.reach
-        return (reach.to_terms * reach.loadings(blocks)[:, :, None]) @ reach.root(blocks)[:, None]
+        class_loadings = self.class_loadings
+        return (class_loadings.to_terms * class_loadings.loadings(blocks)[:, :, None]) @ class_loadings.root(blocks)[
+            :, None
+        ]
 
     def terms(self, points: Points, observations: Waves) -> tuple[Floats, Backward]:
-        one = self.persons(points.blocks, observations)
+        one = self.forms(points.blocks, observations)
         return one.terms(), lambda slopes: points.add(self._derivatives(points.blocks, one.derivatives(slopes)))
 
-    def persons(self, blocks: Blocks, waves: Waves) -> Persons:
+    def forms(self, blocks: Blocks, waves: Waves) -> PersonForms:
         beta, roots = self.coefficients(blocks), self.person_roots(blocks)
         padded = np.zeros((*roots.shape[:2], len(self.embedding), self.factor.order))
         padded[:, :, : self.factor.order] = roots
         maps = np.empty((len(beta), 1, len(self.embedding), 0))
         if self.effects:
             maps = self.embedding @ self.cluster_maps(blocks)
-        return Persons(waves, beta, FLOOR + blocks["spread"] ** 2, padded, maps)
+        return PersonForms(waves, beta, FLOOR + blocks["spread"] ** 2, padded, maps)
 
     def _derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
         """The chain rule, from each class's own coefficients, variances and roots to the parameters."""
@@ -138,17 +140,21 @@ class Curves(Measurement):
         return derivatives | {"person_root": (fold(gradient, entries.shape), fold(curvature, entries.shape))}
 
     def _cluster_derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
-        reach, size = self.reach, found.size.sum(axis=1)
-        by_effect, root = (self.embedding @ reach.to_terms).T @ found.map, reach.root(blocks)
-        gradient = reach.from_normal.T @ (reach.loadings(blocks)[..., None] * by_effect).sum(axis=1)
+        class_loadings, size = self.class_loadings, found.size.sum(axis=1)
+        by_effect, root = (self.embedding @ class_loadings.to_terms).T @ found.map, class_loadings.root(blocks)
+        gradient = class_loadings.from_normal.T @ (class_loadings.loadings(blocks)[..., None] * by_effect).sum(axis=1)
         # A cluster tells only so much about a variance, however many persons it has.
-        variance = (reach.factor.root(blocks["cluster_root"]) ** 2).sum(axis=2)
-        firmness = size.sum(axis=1)[:, None] / (self.cluster_size * variance / 2 + 1 / reach.information)
-        derivatives = {"cluster_root": (reach.factor.pick(gradient), firmness[:, reach.factor.entries[0]])}
-        if reach.scaled.any():
-            felt = ((reach.to_terms**2).sum(axis=0) * (root**2).sum(axis=2) * reach.information + 0.01)[:, None]
+        variance = (class_loadings.factor.root(blocks["cluster_root"]) ** 2).sum(axis=2)
+        firmness = size.sum(axis=1)[:, None] / (self.cluster_size * variance / 2 + 1 / class_loadings.information)
+        derivatives = {
+            "cluster_root": (class_loadings.factor.pick(gradient), firmness[:, class_loadings.factor.entries[0]])
+        }
+        if class_loadings.scaled.any():
+            felt = (
+                (class_loadings.to_terms**2).sum(axis=0) * (root**2).sum(axis=2) * class_loadings.information + 0.01
+            )[:, None]
             parts = (by_effect * root[:, None]).sum(axis=3), size[..., None] * felt / (1 + self.cluster_size * felt / 8)
-            derivatives["loadings"] = parts[0][..., reach.scaled], parts[1][..., reach.scaled]
+            derivatives["loadings"] = parts[0][..., class_loadings.scaled], parts[1][..., class_loadings.scaled]
         return derivatives
 
     def features(self, observations: Waves) -> Floats:
@@ -175,7 +181,7 @@ class Curves(Measurement):
             "person_root": narrower * self.person_start * (relative if self.covariance == "free" else 1),
             "person_scale": relative,
             "spread": (relative if self.free_residual else np.ones(1)) * (1 if self.factor.order else narrower),
-            "cluster_root": self.reach.start,
+            "cluster_root": self.class_loadings.start,
             "loadings": np.ones(1),
         }
 
@@ -185,16 +191,20 @@ class Curves(Measurement):
             largest = np.abs(blocks["person_scale"]).max()
             blocks["person_root"] *= largest
             blocks["person_scale"] /= largest
-        if self.reach.scaled.any():
-            reach, sizes = self.reach, np.abs(self.reach.loadings(blocks)[0]).max(axis=0)
-            root = np.linalg.solve(reach.from_normal, sizes[:, None] * reach.root(blocks)[0])
-            blocks["cluster_root"][0] = reach.factor.pick(np.linalg.qr(root.T)[1].T)
-            blocks["loadings"] /= sizes[reach.scaled]
+        if self.class_loadings.scaled.any():
+            class_loadings, sizes = self.class_loadings, np.abs(self.class_loadings.loadings(blocks)[0]).max(axis=0)
+            root = np.linalg.solve(class_loadings.from_normal, sizes[:, None] * class_loadings.root(blocks)[0])
+            blocks["cluster_root"][0] = class_loadings.factor.pick(np.linalg.qr(root.T)[1].T)
+            blocks["loadings"] /= sizes[class_loadings.scaled]
 
     def fewer_classes(self) -> "Curves | None":
-        if not self.reach.pattern.all():
+        if not self.class_loadings.pattern.all():
             return None
-        return replace(self, classes=self.classes - 1, reach=replace(self.reach, pattern=self.reach.pattern[1:]))
+        return replace(
+            self,
+            classes=self.classes - 1,
+            class_loadings=replace(self.class_loadings, pattern=self.class_loadings.pattern[1:]),
+        )
 
     def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
         held["shift"][0] = True

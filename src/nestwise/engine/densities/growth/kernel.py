@@ -42,7 +42,7 @@ def _monomial_of(effects: int) -> Ints:
     return index
 
 
-class Persons:
+class PersonForms:
     def __init__(self, waves: Waves, beta: Floats, variance: Floats, root: Floats, maps: Floats) -> None:
         """``beta`` is (starts, cluster classes, classes, columns). The others are (starts, 1 or classes, ...)."""
         self.waves, self.shape, self.beta = waves, beta.shape[:3], beta.reshape(-1, beta.shape[3])

@@ -43,7 +43,7 @@ class Items(Measurement):
     marginal: Floats  # each category's overall proportion, which the weak prior leans to
 
     squared: ClassVar[tuple[str, ...]] = ("amplitudes",)
-    abreast: ClassVar[int] = WIDTH
+    lanes: ClassVar[int] = WIDTH
 
     @classmethod
     def of(cls, classes: int, people: MixtureData, free_variance: bool) -> "Items":

@@ -89,7 +89,7 @@ def _rough_helps(model: Mixture) -> bool:
     if model.exact or model.effects <= 2:
         return False
     assert model.rule is not None
-    return bool(model.rule.levels.max() <= LATTICE + 1)
+    return bool(model.rule.fineness.max() <= LATTICE + 1)
 
 
 def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, tolerance: float) -> Floats:
@@ -114,14 +114,14 @@ def _refined(model: Mixture, theta: Floats, slack: float = 0.0) -> tuple[Mixture
     """
     rule = model.rule
     assert rule is not None
-    top, levels, weights = greatest_fineness(model.effects, rule.long), rule.levels, model.people.cluster_weights
+    top, levels, weights = greatest_fineness(model.effects, rule.long), rule.fineness, model.people.cluster_weights
     clusters, sizes = np.arange(len(levels)), np.add.reduceat(model.people.weights, model.people.offsets[:-1])
     known = np.full((max(top, LATTICE + 1) + 1, len(levels), 2 + model.membership.classes), np.nan)
 
     def checks(at: Ints, thorough: bool = False) -> Floats:
         """Each cluster's, at its own level. None is integrated twice."""
         if (unknown := np.isnan(known[at, clusters, 0])).any():
-            partial = replace(rule, levels=np.where(unknown, at, SKIP), thorough=thorough)
+            partial = replace(rule, fineness=np.where(unknown, at, SKIP), thorough=thorough)
             known[at[unknown], unknown] = model.checks(theta, partial)[unknown]
         return known[at, clusters]
 
@@ -144,7 +144,7 @@ def _refined(model: Mixture, theta: Floats, slack: float = 0.0) -> tuple[Mixture
         if (raised != levels).mean() <= slack * (error < ACCURACY / 2):
             return model, error
         enough = np.where(sharp | irregular | (errors > RELATIVE), raised, enough)
-        levels, model = raised, replace(model, rule=replace(rule, levels=raised, irregular=irregular, enough=enough))
+        levels, model = raised, replace(model, rule=replace(rule, fineness=raised, irregular=irregular, enough=enough))
 
 
 def _beyond_budget(errors: Floats) -> tuple[Bools, float]:

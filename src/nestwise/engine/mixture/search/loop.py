@@ -82,7 +82,7 @@ def _best_of(model: Mixture, maxima: Floats, found: Race | None) -> tuple[Mixtur
             search = replace(search, collapsed=search.collapsed + 1)
             continue
         rivals = maxima[position + 1 : position + 3]
-        if len(rivals) and fine.rule and (fine.rule.levels >= LATTICE).any():
+        if len(rivals) and fine.rule and (fine.rule.fineness >= LATTICE).any():
             # Where posteriors are irregular, the race's coarse nodes may have ranked the maxima wrongly.
             again = race(fine, rivals, 1, 0.01)
             with suppress(CollapseError):
