@@ -5,6 +5,7 @@ import pytest
 from linear_data import WEIGHTS, assert_maximum, assert_same_fit, block, pupils, symmetric, with_intercept
 
 import nestwise as nw
+from nestwise.engine.linear.pairs import Cells, RowProducts, TabledProducts
 
 DATA = pupils(24, seed=3).assign(side=lambda frame: np.sign(frame["x"]))
 INTERCEPT = "y ~ x + (1 | school)"
@@ -37,6 +38,15 @@ def test_fit_maximises_the_sum_over_pairs(slopes, weighted):
     fit = pairwise(f"y ~ x + ({' + '.join(['1', *slopes])} | school)", DATA, "robust", **(WEIGHTS if weighted else {}))
     assert_maximum(fit, sum_over_pairs(slopes, weighted), robust=True)
     assert fit.criteria == {}
+
+
+@pytest.mark.parametrize("table", [TabledProducts, RowProducts])
+@pytest.mark.parametrize("formula", [INTERCEPT, "y ~ x + (side | school)"])
+@pytest.mark.parametrize("design", [{}, {"jackknife_zone": "zone", "jackknife_half": "half"}], ids=["units", "zones"])
+def test_refits_are_the_same_from_tables_as_from_rows(table, formula, design, monkeypatch):
+    expected = pairwise(formula, DATA, **WEIGHTS, **design)
+    monkeypatch.setattr(Cells, "products", lambda cells, weights: table(cells, weights))
+    assert_same_fit(pairwise(formula, DATA, **WEIGHTS, **design), expected)
 
 
 def test_with_two_rows_a_cluster_it_is_maximum_likelihood():
