@@ -12,10 +12,14 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.checks.other_rows import refuse_other_rows
 from nestwise.data.checks.quantities import Reading, readings
 from nestwise.data.checks.spellings import refuse_two_spellings, same_name
+from nestwise.data.stored import Stored, is_textual
 from nestwise.errors import InputError, count, some, unknown
 
 # 9, 97, 98, 99, 997 and so on, of either sign. 7 and 8 are too common as real answers.
 MISSING_CODES = {sign * (10**n - less) for sign in (1, -1) for n in range(1, 8) for less in (1, 2, 3)} - {7, 8}
+CODE_GAP = 0.7  # a code lies further than this share of the other values' range from the nearest of them
+LEAST_CODE_GAP = 2  # and further than this, so that 9 after 7 is an answer
+LARGEST_WHOLE = 2**62  # floats below this fit into 64-bit integers
 
 
 def column_names(data: Any) -> list[Any]:
@@ -26,7 +30,7 @@ def column_names(data: Any) -> list[Any]:
         elif hasattr(type(data), "collect"):
             hint = " Call its .collect() first."
         raise InputError(f"The data must be a pandas or Polars frame, not {type(data).__name__}.{hint}")
-    return list(data.columns)
+    return data.columns.tolist() if isinstance(data, pd.DataFrame) else list(data.columns)
 
 
 def given_columns(data: Any, names: Iterable[str]) -> list[str]:
@@ -44,14 +48,16 @@ def has_columns(data: Any, names: Sequence[str]) -> bool:
     return len(given_columns(data, names)) == len(names)
 
 
-def take_data(data: Any, names: Iterable[str]) -> pd.DataFrame:
-    """``take_columns``, for data that a model is fitted to: every row must be an observation."""
+def take_data(data: Any, names: Iterable[str]) -> "Columns":
+    """All rows of some columns, for data that a model is fitted to: every row must be an observation."""
+    names = list(names)
     frame = take_columns(data, names)
-    if isinstance(data, pd.DataFrame):
-        refuse_other_rows(data, frame.columns)
-    else:  # a label is most likely in the first column
-        refuse_other_rows(take_columns(data, [*column_names(data)[:1], *frame.columns]), frame.columns)
-    return frame
+    if not isinstance(data, pd.DataFrame):  # a label is most likely in the first column
+        first = [name for name in column_names(data)[:1] if name not in names]
+        data = pd.concat([take_columns(data, first), frame], axis=1) if first else frame
+    stored = Stored(frame)
+    refuse_other_rows(data, names, stored=stored)
+    return Columns(frame, np.arange(len(frame)), stored)
 
 
 def take_columns(data: Any, names: Iterable[str]) -> pd.DataFrame:
@@ -78,27 +84,29 @@ def _to_pandas(series: Any) -> Any:
     return series.to_numpy() if exact else pd.array(series.to_list())
 
 
+def _sorted(kinds: Any) -> tuple[Ints, Any]:
+    """The ranks of distinct values, and the values in that order."""
+    if isinstance(kinds, np.ndarray):  # objects, perhaps numbers among text
+        return pd.factorize(kinds, sort=True)
+    order = kinds.argsort()
+    return np.argsort(order), kinds.take(order)
+
+
 class Columns:
     """Some rows of a frame, in a given order."""
 
-    def __init__(self, frame: pd.DataFrame, rows: Ints) -> None:
-        self.frame, self.rows = frame, rows
-        self._arrays: dict[str, Any] = {}  # pandas takes longer to find a column than a small fit to use it
-        self._well_spelled: set[str] = set()
+    def __init__(self, frame: pd.DataFrame, rows: Ints, stored: Stored | None = None) -> None:
+        self.frame = frame
+        self.rows = rows
+        self._stored = stored or Stored(frame)
 
     def subset(self, rows: Ints) -> "Columns":
         """Other rows of the same frame."""
-        other = Columns(self.frame, rows)
-        other._arrays = self._arrays
-        other._well_spelled = self._well_spelled
-        return other
+        return self if rows is self.rows else Columns(self.frame, rows, self._stored)
 
     def array(self, name: str) -> Any:
         """A whole column, as a NumPy array or one of pandas' own."""
-        if name not in self._arrays:
-            column = self.frame[name]
-            self._arrays[name] = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-        return self._arrays[name]
+        return self._stored.array(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Columns, (self.frame, self.rows)
@@ -119,9 +127,23 @@ class Columns:
 
     def _check_labels(self, name: str) -> None:
         """Refuse ids or categories of which one has two spellings."""
-        if name not in self._well_spelled and self.array(name).dtype.kind in "OU":
-            refuse_two_spellings(self.frame[name])
-            self._well_spelled.add(name)
+        if name not in self._stored.well_spelled and is_textual(self.array(name).dtype):
+            refuse_two_spellings(name, self._stored.distinct(name).kinds)
+            self._stored.well_spelled.add(name)
+
+    def _distinct(self, name: str) -> tuple[Ints, Any]:
+        """For a column of text: codes, −1 where missing, and the values that these rows hold."""
+        codes, kinds = self._stored.distinct(name)
+        codes = codes[self._chosen]
+        if isinstance(self._chosen, slice):
+            return codes, kinds
+        held = np.bincount(codes + 1, minlength=len(kinds) + 1)[1:] > 0
+        return (codes, kinds) if held.all() else (np.append(np.cumsum(held) - 1, -1)[codes], kinds[held])
+
+    def missing(self, name: str) -> Bools:
+        array = self.array(name)
+        missing = self._stored.distinct(name).codes < 0 if is_textual(array.dtype) else pd.isna(array)
+        return missing[self._chosen]
 
     def where(self, faulty: Any) -> str:
         """``3 rows (index 4, 17, 20)``."""
@@ -132,7 +154,7 @@ class Columns:
         """Which of these rows have all of some columns."""
         present = np.ones(len(self), bool)
         for name in names:
-            present &= pd.notna(self.array(name))[self._chosen]
+            present &= ~self.missing(name)
         return present
 
     def scatter(self, values: Floats) -> Floats:
@@ -160,10 +182,15 @@ class Columns:
     def categories(self, name: str) -> tuple[Ints, pd.Index]:
         """Codes, −1 where missing, and the sorted values they stand for. Whole numbers become integers."""
         self._check_labels(name)
-        codes, found = pd.factorize(self.array(name)[self._chosen], sort=True)
+        if is_textual(self.array(name).dtype):
+            codes, kinds = self._distinct(name)
+            ranks, found = _sorted(kinds)
+            codes = np.append(ranks, -1)[codes]
+        else:
+            codes, found = pd.factorize(self.array(name)[self._chosen], sort=True)
         values = pd.Index(np.asarray(found) if isinstance(found, pd.Categorical) else found, name=name)
         values = values.infer_objects() if values.dtype == object else values
-        whole = values.dtype.kind == "f" and (np.abs(values) < 2**62).all() and not np.any(values % 1)
+        whole = values.dtype.kind == "f" and (np.abs(values) < LARGEST_WHOLE).all() and not np.any(values % 1)
         return codes, values.astype(int) if whole else values
 
     def ids(self, name: str) -> tuple[Ints, pd.Index]:
@@ -209,7 +236,7 @@ class Columns:
     def _refuse_quantities(self, name: str, values: pd.Series, remedy: str = "", item: bool = False) -> None:
         if isinstance(values.dtype, pd.CategoricalDtype):
             return
-        codes, kinds = pd.factorize(values)
+        codes, kinds = self._distinct(name)
         read_as = readings(kinds.tolist())
         rows = np.bincount(codes[codes >= 0], minlength=len(kinds))
         amounts = read_as[Reading.NUMBER] | read_as[Reading.QUANTITY]
@@ -255,6 +282,6 @@ def suspect_code(values: Floats) -> float | None:
     for extreme in (np.nanmin(values), np.nanmax(values)):
         if extreme in MISSING_CODES:
             others = values[(values != extreme) & ~np.isnan(values)]
-            if len(others) and np.abs(others - extreme).min() > max(0.7 * np.ptp(others), 2):
+            if len(others) and np.abs(others - extreme).min() > max(CODE_GAP * np.ptp(others), LEAST_CODE_GAP):
                 return plain(extreme)
     return None

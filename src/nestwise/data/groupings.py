@@ -15,6 +15,9 @@ from nestwise.data.frame import Columns
 from nestwise.errors import InputError, count, some
 
 MOST_LEVELS = 10
+SINGLE_PRECISION = 1e-7  # values in a unit that differ by less than this share of the column's range are the same
+ROUNDING = 1e-12  # and so are those that differ by less than this share of their size
+WIDESPREAD = 0.8  # an id in this share of the outer units is no mover, but a label that starts afresh in each
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,9 @@ class Level:
 
     def _varies(self, values: Floats) -> Bools:
         """For each unit, whether its values differ by more than rounding. Missing ones are ignored."""
-        high, low = np.fmax.reduceat(values, self.offsets[:-1]), np.fmin.reduceat(values, self.offsets[:-1])
-        return high - low > 1e-7 * (np.fmax.reduce(high) - np.fmin.reduce(low)) + 1e-12 * np.abs(high)
+        high = np.fmax.reduceat(values, self.offsets[:-1])
+        low = np.fmin.reduceat(values, self.offsets[:-1])
+        return high - low > SINGLE_PRECISION * (np.fmax.reduce(high) - np.fmin.reduce(low)) + ROUNDING * np.abs(high)
 
     def is_constant(self, values: Floats) -> bool:
         """Whether values by row never vary within a unit."""
@@ -84,7 +88,8 @@ class Level:
         """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
         if not set(self.group) <= set(columns.frame):
             return np.zeros((len(values), len(columns)))
-        known_codes, new_codes = [], []
+        known_codes = []
+        new_codes = []
         for name in self.group:
             own, fitted = pd.factorize(self.ids.get_level_values(name))
             codes, new = columns.ids(name)
@@ -142,9 +147,10 @@ def nest(columns: Columns, groups: list[Group], ordered: bool) -> tuple[Ints, tu
         first = np.flatnonzero(np.diff(ancestor[order], prepend=-1))
         ranks = ancestor[order][first]
         levels.append(Level(units.group, units.ids[ranks], ends[np.append(first, len(order))], ranks))
-    already_sorted = (rank[1:] >= rank[:-1]).all()
-    rows = columns.rows if already_sorted else columns.rows[np.argsort(rank, kind="stable")]
-    return rows, tuple(levels)
+    if (rank[1:] >= rank[:-1]).all():
+        return columns.rows, tuple(levels)
+    narrow = rank.astype(np.min_scalar_type(len(order)))  # NumPy sorts up to 16 bits by radix, many times faster
+    return columns.rows[np.argsort(narrow, kind="stable")], tuple(levels)
 
 
 def _parents(inner: _Units, outer: _Units, ordered: bool) -> Ints:
@@ -169,7 +175,7 @@ def _not_nested(inner: _Units, outer: _Units, ordered: bool) -> InputError:
     a, b = inner.name, outer.name
     shared = ids[homes > 1]
     crossed = "crossed random effects, which are not supported yet"
-    if len(shared) > len(ids) / 2 and homes.max() >= 0.8 * n_outer:
+    if len(shared) > len(ids) / 2 and homes.max() >= WIDESPREAD * n_outer:
         if not ordered and np.bincount(pairs % n_outer).min() >= 0.5 * len(ids):
             a, b = b, a  # the few labels, such as class A and B, are the ones that repeat
         if ordered:  # the inner units are a growth model's persons

@@ -39,29 +39,29 @@ class Sample:
         """Keep the rows that have all of ``needed``, an id in every group, and one of ``any_of``."""
         design = survey or NO_SURVEY
         required = [*needed, *(name for group in groups for name in group)]
-        frame = take_data(data, [*any_of, *required, *optional, *design.columns])
-        everyone = Columns(frame, np.arange(len(frame)))
-        kept = np.ones(len(frame), bool)
+        everyone = take_data(data, [*any_of, *required, *optional, *design.columns])
+        kept = np.ones(len(everyone), bool)
         dropped = {}
 
         def drop(cause: str, faulty: Bools) -> None:
-            if number := int((faulty & kept).sum()):
+            if number := int(np.count_nonzero(faulty & kept)):
                 dropped[cause] = number
                 kept[faulty] = False
 
         if design.subpopulation:
             drop("outside the subpopulation", ~_indicator(everyone, design.subpopulation))
         for name in dict.fromkeys([*required, *design.weight_columns, *design.design_columns]):
-            drop(f"missing {name}", pd.isna(everyone.array(name)))
+            drop(f"missing {name}", everyone.missing(name))
         if any_of:
-            drop("with nothing observed", np.logical_and.reduce([pd.isna(everyone.array(name)) for name in any_of]))
+            drop("with nothing observed", np.logical_and.reduce([everyone.missing(name) for name in any_of]))
         for name in design.weight_columns:
-            drop("with zero weight", _weights(everyone.subset(np.flatnonzero(kept)), name, len(frame)) == 0)
+            drop("with zero weight", _weights(everyone.subset(np.flatnonzero(kept)), name, len(everyone)) == 0)
         if not kept.any():
             causes = "; ".join(f"{number:,} {cause}" for cause, number in dropped.items())
             raise InputError(f"No rows are left ({causes or 'the data are empty'}).")
-        rows, levels = nest(everyone.subset(np.flatnonzero(kept)), groups, ordered=repeated)
-        return cls(everyone.subset(rows), levels, dropped, tuple(dict.fromkeys([*any_of, *needed])), survey, repeated)
+        complete = everyone.subset(np.flatnonzero(kept)) if dropped else everyone
+        rows, levels = nest(complete, groups, ordered=repeated)
+        return cls(complete.subset(rows), levels, dropped, tuple(dict.fromkeys([*any_of, *needed])), survey, repeated)
 
     @property
     def frame(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from pyarrow import compute
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.files.numerals import is_number
+from nestwise.data.stored import FEW_TEXTS, Stored, as_array, is_textual
 from nestwise.errors import InputError, some
 
 _SUMMARY = (
@@ -23,6 +24,8 @@ _LABEL = rf"\W*(?:{_SUMMARY})\W*(?:\(.*\))?"  # the whole cell, as in "Total:" o
 _CERTAIN = r"sub-?total|grand total|zwischensumme"  # never the name of a category
 _STATISTIC = r"n|count|min|max|minimum|maximum|sd|std|all"  # also names and answers, so labels only among numbers
 _MENTION = rf"(?:^|[\s(*_-])(?:{_SUMMARY}|all)(?:$|[\s.:)*_-])|^\s*(?:{_STATISTIC})\s*$"  # as in "School 3 total"
+_QUALTRICS = '{"ImportId"'
+_mentions = re.compile(_MENTION, re.ASCII).search  # as Arrow reads it
 
 _GLANCE = 1000  # cells that show what a column holds
 _LABEL_COLUMNS = 2  # text columns at the left that are searched for labels, even if no model uses them
@@ -31,19 +34,43 @@ _FOOT = 8  # rows at the end that may be summaries and notes
 _ROUNDING = 0.02  # in SDs: a summary that is rounded more than this cannot be told from a chance match
 _REPEATS = 5  # a column holds answers, not names, if its values occur this often on average
 _FEW_ROWS = 10  # below this, a value that occurs once or equals a sum is no surprise
+_SENTENCE = 3  # words
+_BORNE_OUT = 2 / 3  # of a label's rows must hold summaries; not all, as a tiny cluster's mean proves nothing
+_DECIMALS = 6  # more than a summary is compared to
+_HALF_DIGIT = 0.51  # the most that rounding moves a number, in units of its last digit, with a margin
+_CONSTANT = 1e-12  # a column whose SD is a smaller part of its sum does not vary
+_EXACT_SUM = 1e-9  # the relative error of a total that was not rounded
 
 
-def refuse_other_rows(frame: pd.DataFrame, used: Iterable[Any], unit: str = "the row with index") -> None:
-    """Stop at rows that are not data. The message calls a row ``unit``, followed by its index."""
-    wanted = set(used)
-    dtypes = frame.dtypes
-    in_use = [i for i, name in enumerate(frame.columns.tolist()) if name in wanted]
-    textual = [i for i, dtype in enumerate(dtypes.tolist()) if dtype.kind in "OU"]
-    searched = sorted({*textual[:_LABEL_COLUMNS], *set(textual).intersection(in_use)})
-    texts = [frame.iloc[:, i] for i in searched]
-    labels = [*texts, frame.index.to_series()] if frame.index.dtype.kind == "O" and frame.index.nlevels == 1 else texts
+class _Text(NamedTuple):
+    """A column that may hold labels or headers."""
+
+    name: Any
+    cells: Any  # an array
+    kinds: Any  # an array with each of its values at least once
+
+
+def refuse_other_rows(
+    frame: pd.DataFrame, used: Iterable[Any], unit: str = "the row with index", stored: Stored | None = None
+) -> None:
+    """Stop at rows that are not data. The message calls a row ``unit``, followed by its index.
+
+    ``stored`` holds the used columns, if a model will go on to factorise them.
+    """
     if len(frame) < 2:
         return
+    wanted = set(used)
+    names = frame.columns.tolist()
+    dtypes = frame.dtypes.tolist()
+    in_use = [i for i, name in enumerate(names) if name in wanted]
+    textual = [i for i, dtype in enumerate(dtypes) if is_textual(dtype)]
+    texts = [
+        _Text(names[i], stored.array(names[i]), stored.distinct(names[i]).kinds)
+        if stored and names[i] in wanted
+        else _text(frame.iloc[:, i])
+        for i in sorted({*textual[:_LABEL_COLUMNS], *set(textual).intersection(in_use)})
+    ]
+    labels = [*texts, _text(frame.index)] if frame.index.dtype.kind == "O" and frame.index.nlevels == 1 else texts
 
     def refuse(rows: Ints, finding: str) -> InputError:
         others = f" So {'does' if len(rows) == 2 else 'do'} {some(frame.index[rows[1:]])}." if len(rows) > 1 else ""
@@ -53,58 +80,88 @@ def refuse_other_rows(frame: pd.DataFrame, used: Iterable[Any], unit: str = "the
         )
 
     if texts and len(rows := _header_rows(frame, texts)):
-        cells = (repr(cell) for column in texts if isinstance(cell := column.iloc[rows[0]], str))
+        cells = (repr(cell) for text in texts if isinstance(cell := text.cells[rows[0]], str))
         raise refuse(rows, f"holds {some(cells, 3)}, and looks like another header")
-    for column in labels:
-        if len(rows := _summary_rows(column, frame, in_use)):
-            raise refuse(rows, f"is labelled {column.iloc[rows[0]]!r}, and looks like a summary of other rows")
-    if _ends_in_totals(frame, in_use):
+    for text in labels:
+        if _mentions_summary(text.kinds) and len(rows := _summary_rows(text.cells, frame, in_use)):
+            raise refuse(rows, f"is labelled {text.cells[rows[0]]!r}, and looks like a summary of other rows")
+    numeric = [i for i in in_use if dtypes[i].kind in "iuf"]
+    columns = (stored.array(names[i]) if stored else frame.iloc[:, i] for i in numeric)
+    if len(frame) > _FEW_ROWS and len(numeric) > 1 and _ends_in_totals(columns):
         raise InputError(f"{unit.capitalize()} {frame.index[-1]} holds the totals of the rows above it. Delete it.")
 
 
-def _header_rows(frame: pd.DataFrame, texts: list[pd.Series]) -> Ints:
+def _text(column: pd.Series | pd.Index) -> _Text:
+    """A column that nothing else factorises. Its cells may be any objects, even lists."""
+    cells = as_array(column)
+    if cells.dtype == object:
+        return _Text(column.name, cells, np.array(list({cell for cell in cells if isinstance(cell, str)}), object))
+    is_quicker = len(cells) > _GLANCE and len(cells[:_GLANCE].unique()) == _GLANCE  # to search all the persons' ids
+    return _Text(column.name, cells, cells if is_quicker else cells.unique())
+
+
+def _strings(cells: Any) -> pa.Array:
+    """Cells as Arrow's text; none of them if they are binary data, which hold no labels."""
+    try:
+        return pa.array(pd.array(cells, "string[pyarrow]", copy=False))
+    except UnicodeError:
+        return pa.nulls(len(cells), pa.string())
+
+
+def _mentions_summary(kinds: Any) -> bool:
+    if len(kinds) <= FEW_TEXTS:
+        return any(_mentions(kind.lower()) for kind in np.asarray(kinds, object) if isinstance(kind, str))
+    return bool(compute.any(compute.match_substring_regex(_strings(kinds), _MENTION, ignore_case=True)).as_py())
+
+
+def _header_rows(frame: pd.DataFrame, texts: list[_Text]) -> Ints:
     """Rows that repeat the columns' names, and first rows that hold a survey's questions."""
-    heads = [column.array[:_GLANCE].to_numpy(object, na_value=None).tolist() for column in texts]
+    heads = [np.asarray(text.cells[:_GLANCE], object) for text in texts]
+    heads = [np.where(pd.isna(head), None, head).tolist() for head in heads]
     rows = [row for row in range(min(_HEADER_ROWS, len(frame))) if _holds_questions(frame, heads, row)]
-    if len(texts) > 1 and (repeats := _equals(texts[0], texts[0].name)).any():
-        rows.extend(np.flatnonzero(repeats & _equals(texts[1], texts[1].name)))
-    return np.unique(rows).astype(int)
+    if len(texts) > 1 and all(_equals(text.kinds, text.name).any() for text in texts[:2]):
+        rows.extend(np.flatnonzero(_equals(texts[0].cells, texts[0].name) & _equals(texts[1].cells, texts[1].name)))
+    return np.array(sorted(set(rows)), int)
 
 
 def _holds_questions(frame: pd.DataFrame, heads: list[list[Any]], row: int) -> bool:
     """Whether a row has text of its own in every column that otherwise holds numbers or a few answers."""
+    cells = [head[row] for head in heads if isinstance(head[row], str)]
+    if len(cells) < 2 and not any(_is_question(cell) or cell.startswith(_QUALTRICS) for cell in cells):
+        return False
     strangers = []
     for head in heads:
         cell = head[row]
         if not isinstance(cell, str):
             continue
-        if cell.startswith('{"ImportId"'):  # Qualtrics
+        if cell.startswith(_QUALTRICS):
             return True
         if is_number(cell.strip()):
             return False
         below = [value for value in head[_HEADER_ROWS:] if value is not None]
-        answers = list(dict.fromkeys(map(str, below)))
+        answers = list(set(map(str, below)))
         if len(below) >= _FEW_ROWS and (_REPEATS * len(answers) <= len(below) or _mostly_numbers(answers)):
             if head.count(cell) > 1:
                 return False
             strangers.append(cell)
-    if any(cell.rstrip().endswith("?") and " " in cell for cell in strangers):
+    if any(map(_is_question, strangers)):
         return True
     if len(strangers) < 2:
         return False
     if "Response" in strangers:  # SurveyMonkey
         return True
-    are_sentences = all(len(cell.split()) > 2 for cell in strangers)
+    are_sentences = all(len(cell.split()) >= _SENTENCE for cell in strangers)
     has_numbers = frame.iloc[[row]].select_dtypes("number").notna().any(axis=None)
     return len(set(strangers)) > 1 and (are_sentences or not has_numbers)  # one person may refuse every question
 
 
-def _summary_rows(column: pd.Series, frame: pd.DataFrame, in_use: list[int]) -> Ints:
+def _is_question(cell: str) -> bool:
+    return cell.rstrip().endswith("?") and " " in cell
+
+
+def _summary_rows(cells: Any, frame: pd.DataFrame, in_use: list[int]) -> Ints:
     """The rows whose label mentions a summary, if their place or their values bear that out."""
-    try:
-        texts = pa.array(column.array.astype("string[pyarrow]"))
-    except UnicodeError:  # binary data hold no labels
-        return np.zeros(0, int)
+    texts = _strings(cells)
     kinds = texts.drop_null().unique()
     mentions = compute.match_substring_regex(compute.utf8_lower(kinds), _MENTION)
     if not mentions.true_count:
@@ -125,7 +182,7 @@ def _summary_rows(column: pd.Series, frame: pd.DataFrame, in_use: list[int]) -> 
         if (ends_table and (is_label or among_numbers)) or (is_label and (is_key or re.search(_CERTAIN, label))):
             return rows
         tried = rows[:_FEW_ROWS].tolist()
-        if 3 * sum(map(sums.summarises, tried)) > 2 * len(tried):  # not all: a tiny cluster's mean proves nothing
+        if sum(map(sums.summarises, tried)) > _BORNE_OUT * len(tried):
             return rows
     return np.zeros(0, int)
 
@@ -164,23 +221,22 @@ class _Sums:
             columns = (column[np.isfinite(column)] for column in self.numbers[self.data[first:last]].T)
             self._moments[first, last] = [(len(own), own.sum(), own.std() if len(own) else 0) for own in columns]
         for cell, (n, total, sd) in zip(self.numbers[row], self._moments[first, last], strict=True):
-            if np.isfinite(cell) and sd > 1e-12 * abs(total):
-                decimals = len(np.format_float_positional(cell, precision=6).partition(".")[2])
-                tolerance = min(0.51 * 10.0**-decimals, _ROUNDING * sd)
+            if np.isfinite(cell) and sd > _CONSTANT * abs(total):
+                decimals = len(np.format_float_positional(cell, precision=_DECIMALS).partition(".")[2])
+                tolerance = min(_HALF_DIGIT * 10.0**-decimals, _ROUNDING * sd)
                 yield abs(cell - total) <= tolerance or (n > 2 and abs(cell - total / n) <= tolerance)
 
 
-def _ends_in_totals(frame: pd.DataFrame, in_use: list[int]) -> bool:
-    """Whether the last row, whatever its label, holds the sums of two or more columns, and of most."""
-    if len(frame) <= _FEW_ROWS:
-        return False
+def _ends_in_totals(columns: Iterable[Any]) -> bool:
+    """Whether the last row, whatever its label, holds the sums of two or more columns of numbers, and of most."""
     sums = others = 0
-    for i in in_use:
-        column = frame.iloc[:, i].to_numpy()
+    for column in map(np.asarray, columns):
         if column.dtype.kind in "iuf" and np.isfinite(last := float(column[-1])):
+            above = column[:-1]
             with np.errstate(all="ignore"):
-                total = np.nansum(column[:-1], dtype=float)
-            is_sum = bool(abs(last - total) < 1e-9 * abs(last) and np.count_nonzero(column[:-1]) >= _FEW_ROWS)
+                total = above.sum(dtype=float)
+                total = np.nansum(above, dtype=float) if np.isnan(total) else total  # which copies the column
+            is_sum = bool(abs(last - total) < _EXACT_SUM * abs(last) and np.count_nonzero(above) >= _FEW_ROWS)
             sums += is_sum
             others += not is_sum
             if others > sums + 1:  # the first columns settle it, so an ordinary frame costs two sums
@@ -199,8 +255,8 @@ def _numbers(frame: pd.DataFrame, positions: list[int]) -> Floats:
     return np.reshape(numbers, (len(numbers), len(frame))).T
 
 
-def _equals(column: pd.Series, value: Any) -> Bools:
-    return np.asarray(column.array.isin([value]))
+def _equals(cells: Any, value: Any) -> Bools:
+    return np.asarray(pd.array(cells, cells.dtype, copy=False).isin([value]))
 
 
 def _mostly_numbers(values: list[Any]) -> bool:

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
+from nestwise.data.stored import FEW_TEXTS
 from nestwise.errors import InputError
 
 _TYPESET = str.maketrans("‘’ʼ‐‑–—−", "'''-----", "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff")
 _whole_number = re.compile(r"\+?0*([0-9]+)(?:[.,]0+)?").fullmatch
 _iso_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?").fullmatch
+# All text that ``meaning`` changes in more than its case and leading zeros.
+_IRREGULAR = r"[^ -~]|^[ +]|[ .]$|  |[.,]0+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
 
 def meaning(value: Any) -> str:
@@ -31,31 +36,45 @@ def meaning(value: Any) -> str:
     return text
 
 
-def is_deliberate(column: pd.Series) -> bool:
+def is_deliberate(column: Any) -> bool:
     """Whether the user has said that values which look alike are different, by making them ordered categories."""
     return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
 
 
-def refuse_two_spellings(column: pd.Series) -> None:
-    """Stop if two values of a column of ids or categories seem to mean the same."""
-    if is_deliberate(column):
+def refuse_two_spellings(name: str, kinds: Any) -> None:
+    """Stop if two of the distinct values of a column of ids or categories seem to mean the same."""
+    if is_deliberate(kinds) or (len(kinds) > FEW_TEXTS and _plainly_differ(kinds)):
         return
-    values = np.asarray(column.unique(), object)
-    values = values[pd.notna(values)]
+    values = np.asarray(kinds, object)
     first_spellings: dict[str, Any] = {}
     for value in values:
         if (first := first_spellings.setdefault(meaning(value), value)) is not value:
             raise InputError(
-                f"{column.name!r} holds both {_pair(first, value)}. If they mean the same, spell them alike. If not, "
-                f"rename one, or say so with pd.Categorical(data[{column.name!r}], ordered=True)."
+                f"{name!r} holds both {_pair(first, value)}. If they mean the same, spell them alike. If not, "
+                f"rename one, or say so with pd.Categorical(data[{name!r}], ordered=True)."
             )
-    if column.dtype == object:
+    if kinds.dtype == object:
         dates = {getattr(value, "tzinfo", None) is None: value for value in values if isinstance(value, date)}
         if len(dates) > 1:
             raise InputError(
-                f"{column.name!r} holds dates with and without a time zone: {dates[False]} and {dates[True]}. "
+                f"{name!r} holds dates with and without a time zone: {dates[False]} and {dates[True]}. "
                 "Give all of them one, or none."
             )
+
+
+def _plainly_differ(kinds: Any) -> bool:
+    """Whether many texts all differ in meaning, found without taking each through Python. False leaves it open."""
+    kinds = np.asarray(kinds) if isinstance(kinds, pd.Categorical) else kinds
+    if pd.api.types.infer_dtype(kinds) != "string":
+        return False
+    try:
+        texts = pa.table([pa.array(kinds)], ["text"])[0].combine_chunks()
+    except UnicodeError:
+        return False
+    irregular = compute.match_substring_regex(texts, _IRREGULAR)
+    meanings = pa.array([meaning(text) for text in texts.filter(irregular).to_pylist()], texts.type)
+    keys = compute.replace_with_mask(compute.ascii_lower(texts), irregular, meanings)
+    return len(compute.ascii_ltrim(keys, "0").unique()) == len(texts)
 
 
 def refuse_respelled(name: str, new: pd.Index, fitted: pd.Index, deliberate: bool) -> None:

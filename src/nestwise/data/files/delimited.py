@@ -28,6 +28,7 @@ _DECLARATION = re.compile(rb'"?sep=([^\w"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SNIFFED_LINES = 100
 _BLOCK = 1 << 24  # bytes parsed at a time, so that the unwanted columns of a wide file are never all in memory
+_LEADING = 4  # columns that, with the wanted ones, nearly always show that a row is not blank
 
 
 def read_delimited(path: Path, request: Request) -> Table:
@@ -159,7 +160,7 @@ def _columns(text: bytes, separator: str, layout: Layout, positions: dict[str, i
 
 
 def _parse(
-    text: bytes, separator: str, layout: Layout, wanted: list[int]
+    text: bytes, separator: str, layout: Layout, wanted: list[int], leading: int = _LEADING
 ) -> tuple[pa.Table, Ints, Ints, dict[int, str]]:
     """The rows of the right width, with their lines and how many cells they fill; and the others' text, by line."""
     skipped: dict[int, str] = {}
@@ -170,21 +171,27 @@ def _parse(
 
     start = sum(map(len, islice(io.BytesIO(text), layout.start - 1)))
     names = [str(position) for position in range(layout.width)]
-    parts, filled = [], []
+    converted = sorted({*wanted, *range(min(leading, layout.width))})
+    parts = []
+    filled = []
     spanning: dict[int, list[str]] = {}
     n_rows = 0
-    has_quotes = b'"' in text
+    has_quotes = text.find(b'"', start) >= 0
     try:
         reader = arrow_csv.open_csv(
             pa.py_buffer(b"".join([memoryview(text)[start:], b"\n\n"])),
             arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK, use_threads=False),
             arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+                delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False, invalid_row_handler=skip
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()),
+                include_columns=[names[i] for i in converted],
+                check_utf8=False,
+            ),
         )
         for batch in reader:
-            parts.append(batch.select(wanted))
+            parts.append(batch.select([names[i] for i in wanted]))
             filled.append(_filled(batch))
             for row, cell in _spanning_cells(batch) if has_quotes else ():
                 spanning.setdefault(n_rows + row, []).append(cell)
@@ -192,6 +199,12 @@ def _parse(
     except pa.ArrowInvalid as error:  # a value longer than a block
         raise InputError('A quote (") runs on into the rows below. Close it or remove it.') from error
 
+    counts = np.concatenate(filled)
+    if len(converted) < layout.width:
+        spans_lines = has_quotes and n_rows + len(skipped) != text.count(b"\n", start) + 2
+        full = np.flatnonzero(counts >= 2)  # from the last of these on, rows are read again as text
+        if spans_lines or not len(full) or len(counts) - full[-1] > _SNIFFED_LINES or not counts[: full[-1]].all():
+            return _parse(text, separator, layout, wanted, layout.width)
     places = np.delete(np.arange(n_rows + len(skipped)), list(skipped))
     heights = np.ones(n_rows + len(skipped), int)
     heights[list(skipped)] += np.array([own.count("\n") for own in skipped.values()], int)
@@ -203,7 +216,7 @@ def _parse(
     if heights[-1] > 1:  # the empty line that was added is inside a value
         raise _open_quote(lines[-1])
     ragged = {int(lines[place]): own for place, own in skipped.items()}
-    return pa.Table.from_batches(parts), lines[places], np.concatenate(filled), ragged
+    return pa.Table.from_batches(parts), lines[places], counts, ragged
 
 
 def _filled(batch: pa.RecordBatch) -> Ints:

@@ -32,11 +32,12 @@ NUMBER = {mark: _number(mark) for mark in OTHER_MARK}
 # Meant as a number, though perhaps not readable as one: 45%, $12, (3.5), 1,23,456.
 NUMBER_LIKE = f"(?:{NUMBER['.']}|{NUMBER[',']}|[-+−(']?[$€£¥]? ?[-+−]?[0-9０-９.,．]*[0-9０-９][ \u00a0]?[-%$€£)]?)"
 _READS_WITH = {mark: re.compile(pattern).fullmatch for mark, pattern in NUMBER.items()}
+_reads = re.compile("|".join(NUMBER.values())).fullmatch
 
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
-    return any(reads(cell) for reads in _READS_WITH.values())
+    return _reads(cell) is not None
 
 
 def proven_marks(cells: Iterable[str]) -> frozenset[str]:
