@@ -184,10 +184,10 @@ class Naive:
     """The likelihood as a plain sum over cluster classes, a dense grid of cluster effects, persons and classes."""
 
     def __init__(self, fit, data, points=41):
-        self.values, self.points, self.options = Values.of(fit), points, fit.call.options
+        self.values, self.points, self.options = Values.of(fit), points, fit.spec.options
         self.growth = "child" in data
         self.people = data.groupby("child").first() if self.growth else data
-        clustered = "cluster" in self.options or "school" in fit.call.model
+        clustered = "cluster" in self.options or "school" in fit.spec.model
         self.cluster = pd.factorize(self.people.school, sort=True)[0] if clustered else np.arange(len(self.people))
         self.members = np.equal.outer(np.unique(self.cluster), self.cluster) * 1.0
         self.classes = range(1, self.values.count("share", 2) + 1)

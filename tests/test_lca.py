@@ -50,7 +50,7 @@ def test_new_people_are_classified_like_the_fitted_ones(name):
 @pytest.mark.parametrize("name", ["free variances", "predictors at both levels", "factor"])
 def test_one_new_person_with_an_unanswered_item_can_be_classified(name):
     fit, data = fitted(name)
-    person = data[:1].assign(**{fit.call.model[0]: np.nan})
+    person = data[:1].assign(**{fit.spec.model[0]: np.nan})
     assert fit.predict(person).sum(axis=1).item() == pytest.approx(1)
 
 

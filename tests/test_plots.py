@@ -14,9 +14,8 @@ from scipy import stats
 from test_study_support import small_study
 
 import nestwise as nw
+from nestwise.models.glmm.figures import quantile_residuals
 from nestwise.report.plots import chains, choices, diagnostics, intervals, study
-from nestwise.results.figures import kinds
-from nestwise.results.figures.residuals import quantile_residuals
 
 ITEMS = ["a", "b", "c", "d"]
 
@@ -86,7 +85,7 @@ def marked(ax):
 )
 def test_each_model_has_its_kinds(name, expected):
     fit = fitted(name)
-    assert list(kinds(fit)) == expected.split()
+    assert list(fit.figures()) == expected.split()
     with pytest.raises(nw.InputError, match=f"It has: {', '.join(expected.split())}"):
         fit.plot("pie")
 
@@ -280,7 +279,7 @@ def test_study_scores():
 def test_matplotlib_waits_for_a_figure_and_pyplot_is_never_needed():
     script = (
         "import sys, nestwise as nw; nw.lmm, nw.side_by_side; assert 'matplotlib' not in sys.modules;"
-        "from nestwise.results.figures import Plot; Plot.sized(1)._repr_png_();"
+        "from nestwise.report.plots.canvas import Plot; Plot.sized(1)._repr_png_();"
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

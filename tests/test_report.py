@@ -35,7 +35,7 @@ def test_the_page_has_every_part():
     html, fit = unescape(page()), fitted("lca")
     for part in (
         fit.title,
-        str(fit.call),
+        str(fit.spec),
         methods(fit),
         f"nestwise {nw.__version__}",
         "Item probabilities",

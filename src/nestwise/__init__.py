@@ -3,10 +3,24 @@
 from importlib import import_module
 from typing import Any
 
+from nestwise.registry import MODELS
+
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
+    **{name: f"models.{name}.spec" for name in MODELS},
+    "Result": "results.result",
+    "Fit": "results.fit",
+    "BayesFit": "results.bayes",
+    "MixedFit": "models.lmm.result",
+    "MixedPosterior": "models.lmm.result",
+    "GeneralisedFit": "models.glmm.result",
+    "ContextualFit": "models.contextual.result",
+    "ContextualPosterior": "models.contextual.result",
+    "MixtureFit": "models.mixtures.result",
+    "GrowthFit": "models.growth.result",
+    "LatentClassFit": "models.lca.result",
     "InputError": "errors",
     "Study": "studies.study",
     "Survey": "data.survey.description",
@@ -16,12 +30,7 @@ _HOMES = {
     "class_outcomes": "analysis.three_step.calls",
     "class_predictors": "analysis.three_step.calls",
     "compare": "analysis.compare",
-    "contextual": "models.contextual.spec",
     "describe": "analysis.describe",
-    "glmm": "models.glmm.spec",
-    "growth": "models.growth.spec",
-    "lca": "models.lca.spec",
-    "lmm": "models.lmm.spec",
     "power": "studies.power",
     "prior_sensitivity": "analysis.priors",
     "read": "data.files.read",

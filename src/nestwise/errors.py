@@ -20,6 +20,11 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     return ", ".join(shown[:limit] + ["…"] * (len(shown) > limit))
 
 
+def listed(words: Sequence[str]) -> str:
+    """``a, b and c``."""
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     """``1 row`` or ``1,200 rows``."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

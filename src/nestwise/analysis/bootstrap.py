@@ -79,7 +79,7 @@ def bootstrap_test(small: Fit, large: Fit, *, draws: int = 199, seed: int | None
     simulated = np.array(spread(partial(_draw, small, large), seeds, "Bootstrap draws"))
     if np.isnan(simulated).all():
         raise InputError("None of the simulated data sets could be fitted. The models are too large for these data.")
-    return BootstrapTest(max(2 * (large.loglik - small.loglik), 0.0), simulated, (str(small.call), str(large.call)))
+    return BootstrapTest(max(2 * (large.loglik - small.loglik), 0.0), simulated, (str(small.spec), str(large.spec)))
 
 
 def _draw(small: Fit[Any], large: Fit[Any], seed: np.random.SeedSequence) -> float:
@@ -95,4 +95,4 @@ def _draw(small: Fit[Any], large: Fit[Any], seed: np.random.SeedSequence) -> flo
 
 def _own_starts_dropped(fit: Fit[Any]) -> dict[str, None]:
     """Starts made for the real data say nothing about simulated ones."""
-    return {} if isinstance(fit.call.options.get("starts", 0), int) else {"starts": None}
+    return {} if isinstance(fit.spec.options.get("starts", 0), int) else {"starts": None}

@@ -26,7 +26,7 @@ def compare(*fits: Any, **named: Any) -> Table:
         raise InputError("compare() takes fits, as in nw.compare(first, second).")
     require_comparable(list(every.values()))
     rows = {}
-    notes = [f"{name}: {fit.call}" for name, fit in every.items()]
+    notes = [f"{name}: {fit.spec}" for name, fit in every.items()]
     for name, fit in every.items():
         rows[name] = {"n_params": fit.n_params, "loglik": fit.loglik, **fit.criteria}
         rows[name] |= dict.fromkeys(("against", "test")) | dict.fromkeys(("chi2", "df", "p_value"), np.nan)
@@ -90,9 +90,9 @@ def _estimator(fit: Result) -> str:
     if not isinstance(fit, Fit):
         return "Bayes"
     parts = [fit.model.estimator]
-    if fit.call.options.get("estimator") == "two-step":
+    if fit.spec.options.get("estimator") == "two-step":
         parts.append("two-step")
-    if fit.call.options.get("prior"):
+    if fit.spec.options.get("prior"):
         parts.append("weak prior")
     if len(fit.estimates) > 1:
         parts.append(f"{len(fit.estimates)} imputations")
@@ -124,14 +124,14 @@ def _same_fixed_effects(a: Any, b: Any) -> bool:
 
 def _no_test(small: Any, large: Any) -> str:
     """Why the likelihood-ratio test is not valid; empty if it is."""
-    options = large.call.options
+    options = large.spec.options
     if not isinstance(large, Fit) or options.get("prior") or options.get("estimator") == "two-step":
         return "the estimates do not maximise the likelihood."
     if len(large.estimates) > 1:
         return "these log-likelihoods are means over imputations. Use fit.wald()."
-    if small.call.function is not large.call.function:
+    if small.spec.function is not large.spec.function:
         return "they are different kinds of model."
-    if any(small.call.options.get(name, 1) != options.get(name, 1) for name in ("classes", "cluster_classes")):
+    if any(small.spec.options.get(name, 1) != options.get(name, 1) for name in ("classes", "cluster_classes")):
         return "χ² does not hold between numbers of classes. Use the criteria, or bootstrap_test()."
     if not nested(small.estimates[0], large.estimates[0]):
         return "neither is a regular special case of the other."

@@ -15,6 +15,7 @@ from nestwise.errors import InputError
 from nestwise.models.mixtures.labels import count_classes
 from nestwise.models.mixtures.result import MixtureFit
 from nestwise.options import at_least, check_options
+from nestwise.registry import MIXTURES
 from nestwise.report.summary import Printable, Section, Summary
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def choose_classes(
     options
         Any other options of the function.
     """
-    if getattr(function, "__name__", None) not in ("lca", "growth"):
+    if getattr(function, "__name__", None) not in MIXTURES:
         raise InputError(
             "Give the model's function first: nw.choose_classes(nw.lca, items, data, classes=range(1, 6))."
         )

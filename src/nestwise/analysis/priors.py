@@ -64,4 +64,4 @@ def _largest_shift(fit: BayesFit[Any], fits: dict[str, BayesFit[Any]]) -> str:
     medians = pd.DataFrame({name: other.tidy()["estimate"] for name, other in fits.items()})
     shifts = medians.sub(own["estimate"], axis=0).abs().div(own["se"], axis=0).stack()
     row, prior = shifts.idxmax()
-    return f"The largest shift is {shifts.max():.2f} posterior SDs: {fit.labels[row]}, under {prior}."
+    return f"The largest shift is {shifts.max():.2f} posterior SDs: {fit.posterior.labels[row]}, under {prior}."

@@ -178,7 +178,7 @@ def _statistic(name: str, value: float | None) -> str:
 
 def _described(name: str, fit: Result) -> str:
     text = f"{name}: {fit.title}."
-    if isinstance(formula := fit.call.model, str):
+    if isinstance(formula := fit.spec.model, str):
         text += f" Outcome: {variable_name(formula.partition('~')[0].strip(), Wording.of(fit.sample.frame))}."
     if not isinstance(fit, Fit):
         text += " Estimates are posterior medians and errors posterior SDs; the log-likelihood is that at the medians."

@@ -81,19 +81,14 @@ def should_weight(fit: Fit) -> WeightCheck:
         if isinstance(fit.model, ObservedModel):  # the test needs one design, but each weighting has its own means
             for name, held in fits.items():
                 fits[name] = replace(
-                    held, estimates=tuple(_solved(e.model.with_own_means(), e) for e in held.estimates)
+                    held, estimates=tuple(Estimate.of(e.model.with_own_means(), e.se, e) for e in held.estimates)
                 )
     return WeightCheck(_sizes(weighting), _design_effect(fit), test, fits)
 
 
 def _under(estimate: Estimate[Any], scaling: str, ignored: int) -> Estimate[Any]:
     weighting = replace(estimate.model.weighting, scaling=scaling, ignored=ignored)
-    return _solved(estimate.model.reweighted(weighting), estimate)
-
-
-def _solved(model: Any, like: Estimate[Any]) -> Estimate[Any]:
-    model, optimum = model.solve((like.model, like.optimum))
-    return Estimate.of(model, optimum, like.se)
+    return Estimate.of(estimate.model.reweighted(weighting), estimate.se, estimate)
 
 
 def _sizes(weighting: Weighting) -> pd.DataFrame:

@@ -11,14 +11,11 @@ from collections.abc import Callable, Sequence
 
 from nestwise import __version__
 from nestwise.errors import InputError
+from nestwise.registry import MODELS
 
 # Repeated from the functions' docstrings, so that listing the commands imports no model.
 COMMANDS = {
-    "lmm": "Fit a linear mixed model, at any depth of nesting.",
-    "glmm": "Fit a two-level logistic or Poisson model, by adaptive quadrature.",
-    "contextual": "Estimate within, between and contextual effects.",
-    "growth": "Fit growth curves, with latent classes of persons and effects of their clusters.",
-    "lca": "Find latent classes of persons from their items, and classes of their clusters.",
+    **MODELS,
     "describe": "Describe clustered data: variances, ICCs, correlations at both levels, and agreement on scales.",
     "study": "Monte Carlo studies.",
 }

@@ -13,6 +13,7 @@ import nestwise as nw
 from nestwise.cli.outputs import ClassOutputs, Outputs, publish
 from nestwise.cli.signatures import Option, command, flag, options_of, values
 from nestwise.errors import InputError
+from nestwise.registry import MIXTURES
 
 Command = Callable[..., None]
 GRID = "Give several, as in 1-5 or 2,3, for a table that compares them."
@@ -50,7 +51,7 @@ def _read(typed: dict[str, Any], everything: bool = False) -> pd.DataFrame:
 
 def model(name: str) -> Command:
     function = getattr(nw, name)
-    mixture = name in ("growth", "lca")
+    mixture = name in MIXTURES
     first, *own = options_of(function, "Model", skip=["data", "survey"])
     own = [o._replace(hint=str, default="1", help=f"{o.help} {GRID}") if o.name.endswith("classes") else o for o in own]
     design = options_of(nw.Survey, "Survey")

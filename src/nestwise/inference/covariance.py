@@ -46,7 +46,9 @@ class Estimate(Generic[M]):
     replicates: Resamples | None = None
 
     @classmethod
-    def of(cls, model: Any, optimum: Optimum, se: Errors) -> "Estimate[M]":
+    def of(cls, model: Any, se: Errors, like: "Estimate[Any] | None" = None) -> "Estimate[M]":
+        """Fit a model. ``like`` is a fit to another imputation or under other weights, whose classes it follows."""
+        model, optimum = model.solve((like.model, like.optimum) if like else None)
         weighting = model.weighting
         if optimum.information is None:
             return cls(model, optimum, se, None)

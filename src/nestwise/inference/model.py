@@ -74,13 +74,18 @@ class Model:
         return ESTIMATORS[self.kind]
 
     @property
-    def title(self) -> str:
+    def description(self) -> str:
+        """Such as ``linear mixed model``."""
         raise NotImplementedError
 
     @property
     def ignores_clusters(self) -> bool:
         """Whether the sample has clusters that the likelihood takes no account of."""
         return False
+
+    def constrained(self, constraints: Sequence[str] | None) -> Self:
+        assert not constraints
+        return self
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         """The maximum, and the model as it was fitted. ``like`` is a fit to another imputation."""
@@ -188,6 +193,10 @@ class Model:
 
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
         return []
+
+    def sentences(self) -> list[str]:
+        """For the methods paragraph: how the maximum was found."""
+        return ["The likelihood has a closed form, so no numerical integration was needed."]
 
     def cautions(self) -> list[str]:
         """Notes that hold however the model is estimated."""

@@ -104,6 +104,14 @@ class IntegratedModel(Model):
         moved = f"more nodes move the log-likelihood by {self.search.integration_error:.4f}"
         return [("Integration", f"adaptive, in {self.nodes}; {moved}")] if self.nodes else []
 
+    def sentences(self) -> list[str]:
+        if not self.nodes:
+            return super().sentences()
+        return [
+            f"Cluster effects were integrated out by adaptive quadrature in {self.nodes}; a finer rule changed the "
+            f"log-likelihood by less than {np.floor(self.search.integration_error * 1000 + 1) / 1000:.3f}."
+        ]
+
     def notes(self, optimum: Optimum) -> list[str]:
         notes = diagnosis.of_search(self.search)
         if self.mixture.ran_away(optimum.theta):

@@ -98,7 +98,7 @@ def sections(
         if "term" in table:
             table["label"] = [(isinstance(term, str) and wording(term)) or None for term in table["term"]]
         empty = [name for name in table if table[name].isna().all() and name != "estimate"]
-        found.append(Section(title, table.drop(columns=empty).rename(columns=HEADINGS), remark))
+        found.append(Section(title, table.drop(columns=empty).rename(columns=HEADINGS), remark, block))
     return tuple(found)
 
 

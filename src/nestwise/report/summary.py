@@ -23,6 +23,7 @@ class Section:
     title: str
     table: pd.DataFrame
     remark: str = ""
+    block: str = ""  # of the parameters that it shows, if it does
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,33 +1,28 @@
 """The result of maximising a likelihood, on one data set or pooled over several."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, Self
+from typing import Any, Generic
 
 import numpy as np
 import pandas as pd
 
-from nestwise import progress
 from nestwise.arrays import Floats
-from nestwise.data.formula.design import Column
-from nestwise.data.sample import Sample
-from nestwise.data.survey.completions import completions
-from nestwise.engine.linear.profiled import NoResidualError
 from nestwise.engine.numerics.compiled import computing
-from nestwise.engine.optimise.optimum import MOST_PARAMETERS, CollapseError
-from nestwise.errors import InputError, count
+from nestwise.engine.optimise.optimum import MOST_PARAMETERS
+from nestwise.errors import count
 from nestwise.inference import table
-from nestwise.inference.covariance import Errors, Estimate, M, Quantities
+from nestwise.inference.covariance import Estimate, M, Quantities
 from nestwise.inference.criteria import information_criteria
 from nestwise.inference.effects import Predicted, predicted
-from nestwise.inference.model import Effect, Model
+from nestwise.inference.model import Effect
 from nestwise.inference.pooling import pool
 from nestwise.inference.wald import wald_test
 from nestwise.parameters.names import Parameters
 from nestwise.report.summary import Table
-from nestwise.results.result import Call, Result
+from nestwise.results.methods import error_sentences, weight_sentences
+from nestwise.results.result import Result
 
 FEW_CLUSTERS = 20
 OPENING = 25  # notes that begin with the same so many characters say the same, with other numbers
@@ -35,39 +30,21 @@ OPENING = 25  # notes that begin with the same so many characters say the same, 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result, Generic[M]):
-    estimates: tuple[Estimate[M], ...]  # one per completed data set
+    """A model fitted by maximising a likelihood."""
 
-    @classmethod
-    def of(cls, call: Call, data: Any, prepare: Callable[[Any], M]) -> Self:
-        """Fit the model that ``prepare`` makes of each completed data set."""
-        survey = call.options.get("survey")
-        estimates: list[Estimate[M]] = []
-        with computing(), _statistical_causes():
-            for frame in completions(data, survey):
-                progress.step(f"Fitting data set {len(estimates) + 1}")
-                model = prepare(frame)
-                if estimates:
-                    _require_same_units(estimates[0].model.sample, model.sample)
-                like = (estimates[0].model, estimates[0].optimum) if estimates else None
-                se = _errors(call.options.get("se"), model)
-                estimates.append(Estimate.of(*model.solve(like), se))
-        return cls(call, tuple(estimates))
+    estimates: tuple[Estimate[M], ...]  # one per completed data set
 
     @property
     def model(self) -> M:
         return self.estimates[0].model
 
     @property
-    def sample(self) -> Sample:
-        return self.model.sample
+    def estimator(self) -> str:
+        return self.model.estimator
 
     @property
-    def _design_columns(self) -> dict[str, Column]:
-        return self.model.design_columns
-
-    @property
-    def title(self) -> str:
-        return self.model.title
+    def n_data_sets(self) -> int:
+        return len(self.estimates)
 
     @property
     def loglik(self) -> float:
@@ -119,9 +96,6 @@ class Fit(Result, Generic[M]):
 
     def effects(self, wanted: Effect) -> Predicted:
         return predicted(self.estimates, wanted)
-
-    def _random_terms(self, group: str | None) -> Sequence[str]:
-        return self.model.random_terms(group)
 
     def predict(self, data: Any = None, **options: Any) -> Any:
         """Predictions for the fitted rows, or for new data. Rows with missing predictors are blank.
@@ -199,6 +173,11 @@ class Fit(Result, Generic[M]):
         name = f"{kinds[self.model.kind]}log-likelihood"
         return f"mean {name}" if len(self.estimates) > 1 else name
 
+    def _estimation_sentences(self) -> list[str]:
+        first = self.estimates[0]
+        sentences = [*first.model.sentences(), *weight_sentences(first.model.weighting), *error_sentences(first)]
+        return sentences if self.converged else [*sentences, "The estimation did not converge."]
+
     def _facts(self) -> list[tuple[str, str]]:
         first, weighting = self.estimates[0], self.model.weighting
         errors = first.describe_errors()
@@ -208,47 +187,6 @@ class Fit(Result, Generic[M]):
         return [*weighting.facts(), *first.model.facts(first.optimum), ("Errors", f"{errors}; 95% intervals")]
 
 
-def _errors(asked: Errors | None, model: Model) -> Errors:
-    """The kind of errors. Where the likelihood leaves out the design or the clusters, its own would be too small."""
-    if asked and model.weighting.replication:
-        raise InputError("The survey's replicates give the errors, so se has no effect. Leave it out.")
-    if model.kind in ("pseudo", "pairwise"):
-        if asked == "model":
-            raise InputError(f"{model.estimator.capitalize()} has no model-based errors. Leave se out.")
-        return asked or "jackknife"
-    return asked or ("jackknife" if model.ignores_clusters else "model")
-
-
 def _notes_on(estimate: Estimate[Any], quantities: Quantities) -> list[str]:
     model = estimate.model
     return [*model.design_notes, *table.cautions(quantities), *model.notes(estimate.optimum), *model.sample.notes()]
-
-
-@contextmanager
-def _statistical_causes() -> Iterator[None]:
-    """What the engine's failures mean for the user."""
-    try:
-        yield
-    except NoResidualError:
-        raise InputError(
-            "The outcome does not vary within the lowest units once the predictors are allowed for, so there is no "
-            "residual variance. Check that no predictor is computed from the outcome, or simplify the random terms."
-        ) from None
-    except CollapseError:
-        raise InputError(
-            "In all the best starts a variance collapsed to zero, onto a few persons or onto tied values, where the "
-            "likelihood has no maximum. Use fewer classes, or variances that are equal across classes."
-        ) from None
-
-
-def _require_same_units(first: Sample, other: Sample) -> None:
-    """Results are pooled unit by unit, so imputed data sets must agree in those."""
-    same_units = all(
-        a.ids.equals(b.ids) and np.array_equal(a.offsets, b.offsets)
-        for a, b in zip(first.levels, other.levels, strict=True)
-    )
-    if not (same_units and np.array_equal(first.rows, other.rows)):
-        raise InputError(
-            "The imputed data sets must have the same usable rows, in the same order, with the same ids. Sort them "
-            "alike, and complete them all."
-        )

@@ -11,12 +11,11 @@ from nestwise.errors import InputError
 from nestwise.report.document import Exhibit, document
 from nestwise.report.save import check_target, write_atomically
 from nestwise.results.methods import methods
-from nestwise.results.result import Result
 
 MOST_CATERPILLARS = 4
 
 
-def page(result: Result, path: str | Path | None = None, also: Sequence[Any] = ()) -> str:
+def page(result: Any, path: str | Path | None = None, also: Sequence[Any] = ()) -> str:
     """The report as HTML, which is also written to ``path``."""
     also = [also] if hasattr(also, "summary") else also
     if not isinstance(also, Sequence) or not all(hasattr(other, "summary") for other in also):
@@ -35,7 +34,7 @@ def page(result: Result, path: str | Path | None = None, also: Sequence[Any] = (
         exhibits=[Exhibit.of(draw) for draw in _figures(result)],
         further=[(summary, [Exhibit.of(draw) for draw in draws]) for summary, draws in further],
         methods=methods(result),
-        call=str(result.call),
+        call=str(result.spec),
         source=next((Path(source).name for source in inputs([result])), None),
     )
     if path is not None:
@@ -45,15 +44,14 @@ def page(result: Result, path: str | Path | None = None, also: Sequence[Any] = (
 
 def inputs(results: Sequence[Any]) -> list[str]:
     """The files that these results' data were read from."""
-    sources = (result.sample.frame.attrs.get("source") for result in results if isinstance(result, Result))
+    sources = (result.sample.frame.attrs.get("source") for result in results if hasattr(result, "spec"))
     return [source for source in sources if source]
 
 
-def _figures(result: Result) -> Iterator[Callable[[], Any]]:
-    from nestwise.models.figures import kinds
+def _figures(result: Any) -> Iterator[Callable[[], Any]]:
     from nestwise.results.figures import effects
 
-    for kind, draw in kinds(result).items():
+    for kind, draw in result.figures().items():
         if kind == "value_added":
             terms = next(iter(effects.random_terms(result).values()))
             yield from (partial(draw, result, term=term) for term in terms[:MOST_CATERPILLARS])

@@ -1,6 +1,6 @@
 """What every result offers, however it was estimated."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nestwise.arrays import Floats
-from nestwise.data.formula.design import Column
 from nestwise.data.frame import column_names
 from nestwise.data.sample import Sample
 from nestwise.data.wide import lengthen
 from nestwise.engine.numerics.compiled import computing
+from nestwise.errors import InputError
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
-from nestwise.options import check_options, parameters_of, require_known
+from nestwise.inference.spec import Spec
+from nestwise.options import check_options, require_known
 from nestwise.parameters.names import Parameters
 from nestwise.report.estimates import Part, Wording, sections
 from nestwise.report.summary import Printable, Section, Summary, number
@@ -27,42 +28,29 @@ if TYPE_CHECKING:
 SHOWN_ITEMS = 30
 
 
-@dataclass(frozen=True)
-class Call:
-    """How a model was asked for, apart from its data."""
-
-    function: Callable[..., Any]
-    model: Any
-    options: Mapping[str, Any]  # those that differ from their defaults
-
-    @classmethod
-    def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "Call":
-        model, _, *options = parameters_of(function).values()
-        changed = [
-            o.name for o in options if type(arguments[o.name]) is not type(o.default) or arguments[o.name] != o.default
-        ]
-        return cls(function, arguments[model.name], {name: arguments[name] for name in changed})
-
-    def __str__(self) -> str:
-        options = "".join(f", {name}={_shown(value)}" for name, value in self.options.items())
-        return f"nw.{self.function.__name__}({self.model!r}, data{options})"
-
-
-def _shown(value: Any) -> str:
-    return f"<{type(value).__name__}>" if isinstance(value, Result | pd.Series | pd.DataFrame) else repr(value)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Printable):
-    call: Call
+    """A fitted model."""
+
+    spec: Spec
+
+    @property
+    def model(self) -> Any:
+        """The prepared problem; that of the first data set, if there are several."""
+        raise NotImplementedError
 
     @property
     def sample(self) -> Sample:
+        return self.model.sample
+
+    @property
+    def estimator(self) -> str:
         raise NotImplementedError
 
     @property
     def title(self) -> str:
-        raise NotImplementedError
+        description = self.model.description
+        return f"{description[0].upper()}{description[1:]}, by {self.estimator}"
 
     @property
     def loglik(self) -> float:
@@ -90,6 +78,11 @@ class Result(Printable):
         return {}
 
     @property
+    def n_data_sets(self) -> int:
+        """How many plausible values or imputations are pooled."""
+        return 1
+
+    @property
     def n_obs(self) -> int:
         """The number of rows used."""
         return len(self.sample.rows)
@@ -99,13 +92,9 @@ class Result(Printable):
         """The data's labels, with the variables and categories behind each term."""
         parts = {
             name: [Part(piece.name, piece.subject, piece.category) for piece in column.pieces]
-            for name, column in self._design_columns.items()
+            for name, column in self.model.design_columns.items()
         }
         return Wording.of(self.sample.frame, parts)
-
-    @property
-    def _design_columns(self) -> Mapping[str, Column]:
-        raise NotImplementedError
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row per parameter, with an interval at the given level."""
@@ -123,25 +112,25 @@ class Result(Printable):
         """Each unit's predicted effects, by default at the top level. A term's error is in ``<term>_se``."""
         columns: dict[str, Floats] = {}
         with computing():
-            for term in self._random_terms(group) or ["Intercept"]:
+            for term in self.model.random_terms(group) or ["Intercept"]:
                 found = self.effects(Effect(term, group))
                 columns |= {term: found.mean, f"{term}_se": found.se}
         return found.level.table(columns)
 
     def refit(self, data: Any, **changes: Any) -> Any:
         """The same call on other data, or with some options changed."""
-        options = {**self.call.options, **changes}
+        options = {**self.spec.options, **changes}
         columns = set(getattr(data, "columns", ()))
         # Simulated data are already long, and already complete.
         if set(options.get("wide") or ()) <= columns:
             options.pop("wide", None)
         if (survey := options.get("survey")) and not survey.completing <= columns:
             options["survey"] = survey.completed()
-        return self.call.function(self.call.model, data, **options)
+        return self.spec.function(self.spec.model, data, **options)
 
     def long(self, data: Any, keep: Sequence[str] = ()) -> Any:
         """Data with a row per measurement. Wide data, like those of a fit with ``wide``, are reshaped."""
-        wide = self.call.options.get("wide")
+        wide = self.spec.options.get("wide")
         if not wide or data is None or wide.keys() & set(column_names(data)):
             return data
         return lengthen(data, wide, self.sample.levels[0].group[-1], keep=[*self.sample.variables, *keep])
@@ -153,18 +142,46 @@ class Result(Printable):
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """A matplotlib figure: the model's main one, or one of ``kind``. An unknown kind lists those there are."""
-        from nestwise.results.figures import figure
+        figures = self.figures()
+        if kind is not None and (not isinstance(kind, str) or kind not in figures):
+            raise InputError(f"This fit has no plot of the kind {kind!r}. It has: {', '.join(figures)}.")
+        return figures[kind or next(iter(figures))](self, **options)
 
-        return figure(self, kind, **options)
+    def figures(self) -> dict[str, Callable[..., "Figure"]]:
+        """The kinds of plot that this fit has, the main one first."""
+        return {draw.__name__: draw for draw in self._figures()}
+
+    def _figures(self) -> list[Callable[..., "Figure"]]:
+        """Their modules are imported only here, since matplotlib takes long to load."""
+        from nestwise.results.figures import effects
+
+        tidy = self.tidy()
+        random = bool(effects.random_terms(self))
+        has_predictors = not effects.coefficient_rows(tidy, intercept=False).empty
+        figures: list[Callable[..., Figure]] = []
+        if has_predictors or ("fixed" in set(tidy["block"]) and not random):
+            figures.append(effects.coefficients)
+        if random:
+            figures += [effects.value_added, effects.random_effects]
+        return [*figures, *self._residual_figures()]
+
+    def _residual_figures(self) -> list[Callable[..., "Figure"]]:
+        from nestwise.results.figures.residuals import residuals
+
+        return [residuals]
+
+    def _model_sentences(self) -> list[str]:
+        """For the methods paragraph: what the formula does not say about the model."""
+        return []
+
+    def _estimation_sentences(self) -> list[str]:
+        raise NotImplementedError
 
     def report(self, path: str | Path | None = None, *, also: Sequence[Printable] = ()) -> str:
         """One self-contained HTML page, which is also written to ``path``. ``also`` adds further results to it."""
         from nestwise.results.page import page
 
         return page(self, path, also)
-
-    def _random_terms(self, group: str | None) -> Sequence[str]:
-        raise NotImplementedError
 
     @property
     def _objective(self) -> str:
@@ -187,12 +204,12 @@ class Result(Printable):
 
     def _outcome_labels(self) -> list[tuple[str, str]]:
         """The labels of the other variables are in the tables."""
-        left = self.call.model.partition("~")[0] if isinstance(self.call.model, str) else ""
+        left = self.spec.model.partition("~")[0] if isinstance(self.spec.model, str) else ""
         label = Wording.of(self.sample.frame).variables.get(left.strip())
         return [("Outcome", label)] if label else []
 
     def summary(self) -> Summary:
-        model = self.call.model
+        model = self.spec.model
         if isinstance(model, str):
             named = "Formula", model
         else:

@@ -15,9 +15,9 @@ import numpy as np
 import nestwise as nw
 from nestwise.errors import InputError, unknown
 from nestwise.options import at_least, checked
-from nestwise.results.result import Call, Result
+from nestwise.results.result import Result
 from nestwise.studies.design import data_and_truth
-from nestwise.studies.planning.plan import Plan, Population, analysis_of
+from nestwise.studies.planning.plan import Call, Plan, Population, analysis_of
 from nestwise.studies.planning.resampling import Resampler
 from nestwise.studies.planning.result import Power
 from nestwise.studies.planning.values import Values

@@ -136,7 +136,7 @@ def _fitted(
     with computing():
         steps = [Assignment.of(first.model, first.optimum, clusters) for first in fit.estimates]
         models = [prepare(steps[n % len(steps)], frames[n % len(frames)]) for n in range(max(len(steps), len(frames)))]
-        return Fit(fit.call, tuple(Estimate.of(*model.solve(None), se) for model in models))
+        return Fit(fit.spec, tuple(Estimate.of(model, se) for model in models))
 
 
 def _errors(third: Fit[Any]) -> tuple[str, str]:

@@ -33,6 +33,6 @@ def slopes(fit: Any, *, term: str | None = None) -> Plot:
         found.append(curves.Slopes(variable_name(name, wording), within[name], between[name], *means.to_numpy().T))
     adjusted = len({*within.index, *between.index} - {"Intercept"}) > 1
     remark = "The slopes are adjusted for the other predictors, and the points are not. " if adjusted else ""
-    if fit.call.options.get("means") != "observed":
+    if fit.spec.means == "latent":
         remark += "The slope between is that of the latent means, so it need not be the best line through the points."
     return curves.slopes(found, variable_name(model.outcome, wording), variable_name(level.name, wording), remark)

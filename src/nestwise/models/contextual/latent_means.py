@@ -63,10 +63,12 @@ class LatentModel(Model):
         return self.joint.formula.outcome.text
 
     @property
-    def title(self) -> str:
-        name = "Contextual model with latent means" if self.context else "Random-intercept model"
-        estimator = f"full-information {self.estimator}" if self.joint.incomplete else self.estimator
-        return f"{name}, by {estimator}"
+    def description(self) -> str:
+        return "contextual model with latent means" if self.context else "random-intercept model"
+
+    @property
+    def estimator(self) -> str:
+        return f"full-information {super().estimator}" if self.joint.incomplete else super().estimator
 
     @cached_property
     def engine(self) -> LatentMeans:

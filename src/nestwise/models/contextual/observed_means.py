@@ -58,9 +58,8 @@ class ObservedModel(LinearMixedModel):
         return self.prepare(own, self.weighting, self.context, self.grand)
 
     @property
-    def title(self) -> str:
-        name = "Contextual model with observed means" if self.context else "Random-intercept model"
-        return f"{name}, by {self.estimator}"
+    def description(self) -> str:
+        return "contextual model with observed means" if self.context else "random-intercept model"
 
     @property
     def outcome(self) -> str:

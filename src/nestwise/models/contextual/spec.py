@@ -1,7 +1,6 @@
 """Contextual effects: does a cluster's average matter beyond a person's own value?"""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
@@ -13,84 +12,14 @@ from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Errors
+from nestwise.inference.spec import BayesSpec
+from nestwise.models import driver
 from nestwise.models.contextual.joint import Joint
 from nestwise.models.contextual.latent_means import LatentModel
 from nestwise.models.contextual.observed_means import ObservedModel
+from nestwise.models.contextual.result import ContextualFit, ContextualPosterior
 from nestwise.models.linear import needed
 from nestwise.options import checked
-from nestwise.report.summary import Section, Table
-from nestwise.results.bayes import BayesFit, require_bayes
-from nestwise.results.fit import Fit
-from nestwise.results.result import Call, Result
-
-ASSUMPTIONS = {
-    "latent": "latent: a cluster's members are taken as a sample, and the mean of all who could belong is the cause",
-    "observed": "observed: a cluster's members are taken as the whole group, and their actual mean is the cause",
-}
-STANDARDISED = (
-    "Within and between effects are in the SDs of their own level. A contextual effect is the change, in the "
-    "outcome's total SD, for one SD of the predictor between clusters."
-)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Contextual(Result):
-    """What a contextual result adds, by ML or by Bayes."""
-
-    @property
-    def means(self) -> str:
-        return self.call.options.get("means", "latent")
-
-    def standardised(self, level: float = 0.95) -> Table:
-        """Standardised effects, R² at each level, and the ICCs of the outcome and the contextual predictors."""
-        rows = self.tidy_of(lambda model, theta: model.structure(theta).standardised(), level)
-        return Table.of(rows[["block", "term", "estimate", "se", "lower", "upper"]], "Standardised effects")
-
-    @cached_property
-    def other(self) -> "Contextual":
-        """The fit under the other assumption about the cluster means."""
-        frames = [estimate.model.sample.frame for estimate in getattr(self, "estimates", ())]
-        data = frames if len(frames) > 1 else self.sample.frame
-        if self.means == "latent":
-            return self.refit(data, means="observed", missing="drop")
-        return self.refit(data, means="latent", center="cluster")
-
-    def _facts(self) -> list[tuple[str, str]]:
-        if not self.call.options.get("context"):
-            return super()._facts()
-        return [("Means", ASSUMPTIONS[self.means]), *super()._facts()]
-
-    def _sections(self) -> tuple[Section, ...]:
-        scaled = self.standardised()
-        sections = list(super()._sections())
-        if self.call.options.get("context"):
-            last = max(n for n, section in enumerate(sections) if section.title.startswith("Contextual"))
-            sections[last + 1 : last + 1] = self._comparison()
-        return (*sections, Section("Standardised effects, R² and ICCs", pd.DataFrame(scaled), STANDARDISED))
-
-    def _comparison(self) -> list[Section]:
-        """The contextual effects under the other assumption, if the model allows it."""
-        try:
-            other = self.other
-        except InputError:
-            return []
-        rows = other.tidy().query("block == 'contextual'")[["term", "estimate", "se", "lower", "upper"]]
-        remark = f"Means {ASSUMPTIONS[other.means]}."
-        if other.n_obs != self.n_obs:
-            remark += f" Only the {other.n_obs:,} complete rows are used."
-        if rows["estimate"].isna().any():
-            remark += " They are not identified: the cluster means differ by no more than chance."
-        return [Section(f"Contextual effects with {other.means} means, for comparison", rows, remark)]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ContextualFit(Contextual, Fit[Any]):
-    """A contextual model, by maximum likelihood."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ContextualPosterior(Contextual, BayesFit[Any]):
-    """A contextual model, by Gibbs sampling."""
 
 
 @checked
@@ -108,10 +37,11 @@ def contextual(
     coefficient_prior: dict[str, str] | None = None,
     chains: int = 4,
     draws: int | None = None,
+    constraints: list[str] | None = None,
     se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
-) -> Contextual:
+) -> ContextualFit | ContextualPosterior:
     """Estimate within, between and contextual effects.
 
     Parameters
@@ -140,6 +70,8 @@ def contextual(
         For Bayes, the number of chains.
     draws
         For Bayes, the draws kept from each chain. By default, as many as the diagnostics need.
+    constraints
+        Equations and bounds on the parameters, by their names in tidy(), as in ["`contextual[ses]` == 0"].
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey.
@@ -148,33 +80,56 @@ def contextual(
     seed
         The seed of the chains. Without one, a fit still repeats.
     """
-    call = Call.of(contextual, locals())
-    parsed = parse(formula)
-    group = tuple(cluster.split(":"))
-    bayes = require_bayes(call)
-    names = tuple(dict.fromkeys(context or ()))
-    fiml = missing == "fiml"
-    latent = means == "latent" and bool(names)
-    _check(parsed, group, names, latent)
-    if fiml and (bayes or (names and not latent)):
-        raise InputError(
-            "missing='fiml' needs method='ml' and latent means. Otherwise impute, or drop the incomplete rows."
+    return driver.fit(ContextualSpec.of(locals()), data)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ContextualSpec(BayesSpec):
+    name = "contextual"
+    result = ContextualFit
+    posterior = ContextualPosterior
+    cluster: str
+    context: list[str] | None
+    means: str
+    center: str
+    missing: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check(parse(self.model), self._group, self._context, self._latent)
+        if self.missing == "fiml" and (self.bayes or (self.context and not self._latent)):
+            raise InputError(
+                "missing='fiml' needs method='ml' and latent means. Otherwise impute, or drop the incomplete rows."
+            )
+        if self._latent and self.center == "grand":
+            raise InputError("center='grand' applies only with means='observed'. Leave it out, or use those.")
+
+    @property
+    def _group(self) -> tuple[str, ...]:
+        return tuple(self.cluster.split(":"))
+
+    @property
+    def _context(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.context or ()))
+
+    @property
+    def _latent(self) -> bool:
+        return self.means == "latent" and bool(self.context)
+
+    def prepare(self, frame: pd.DataFrame) -> LatentModel | ObservedModel:
+        formula = parse(self.model)
+        fiml = self.missing == "fiml"
+        columns = needed(formula, frame)
+        sample = Sample.select(
+            frame, [] if fiml else columns, [self._group], self.survey, any_of=columns if fiml else ()
         )
-    if latent and center == "grand":
-        raise InputError("center='grand' applies only with means='observed'. Leave it out, or use those.")
-
-    def prepare(frame: pd.DataFrame) -> LatentModel | ObservedModel:
-        columns = needed(parsed, frame)
-        sample = Sample.select(frame, [] if fiml else columns, [group], survey, any_of=columns if fiml else ())
         sample.levels[0].require_two_levels(len(sample.rows), "row")
-        for name in names:
+        for name in self._context:
             _require_variation_within(sample, name)
-        if latent or fiml:
-            one_unit = bayes and prior != "half_t"
-            return LatentModel(Weighting.of(sample), Joint.prepare(parsed, sample, names, one_unit))
-        return ObservedModel.prepare(parsed, Weighting.of(sample), names, center == "grand")
-
-    return (ContextualPosterior if bayes else ContextualFit).of(call, data, prepare)
+        if self._latent or fiml:
+            one_unit = self.bayes and self.prior != "half_t"
+            return LatentModel(Weighting.of(sample), Joint.prepare(formula, sample, self._context, one_unit))
+        return ObservedModel.prepare(formula, Weighting.of(sample), self._context, self.center == "grand")
 
 
 def _require_variation_within(sample: Sample, name: str) -> None:

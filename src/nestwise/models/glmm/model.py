@@ -33,8 +33,8 @@ class GeneralisedModel(IntegratedModel):
     offset: str | None
 
     @property
-    def title(self) -> str:
-        return f"Two-level {'logistic' if self.binomial else 'Poisson'} model, by {self.estimator}"
+    def description(self) -> str:
+        return f"two-level {'logistic' if self.binomial else 'Poisson'} model"
 
     @property
     def seen(self) -> Outcomes:

@@ -1,7 +1,6 @@
 """Two-level logistic and Poisson models."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -20,54 +19,21 @@ from nestwise.engine.linear.nested import Nested
 from nestwise.engine.mixture.data import MixtureData
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.engine.mixture.membership import Membership
-from nestwise.engine.numerics.compiled import computing
 from nestwise.engine.quadrature.integrand import BINOMIAL, POISSON
 from nestwise.errors import InputError, some
 from nestwise.inference.covariance import Errors
+from nestwise.inference.spec import Spec
+from nestwise.models import driver
 from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.models.glmm.result import GeneralisedFit
 from nestwise.models.linear import Linear, needed, outcome_of
 from nestwise.models.mixtures.classes import person_weights
 from nestwise.options import checked
-from nestwise.report.summary import Table
-from nestwise.results.fit import Fit
-from nestwise.results.levels import WithLevels
-from nestwise.results.result import Call
 
 MOST_EVENTS, MOST_TRIALS = 10**8, 2 * 10**9  # in one cluster
 WIDEST_OFFSET = 30
 CODINGS = ([0, 1], [1, 2], [-1, 1])  # the pairs of numbers that pass for a binary outcome
 EVENTS = {"yes", "y", "true", "pass", "passed", "success", "present", "positive", "correct"}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
-    """A fitted logistic or Poisson model. Its coefficients are cluster-specific."""
-
-    def ratios(self, level: float = 0.95) -> Table:
-        """Odds ratios or rate ratios, with intervals."""
-        rows = self.tidy(level).query("block == 'fixed' and term != 'Intercept'").set_index("term")
-        name = self._ratios()["fixed"]
-        table = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": name.replace(" ", "_")})
-        return Table.of(table.assign(p_value=rows["p_value"]), f"{name.capitalize()}s, within a cluster")
-
-    def overdispersion(self) -> Table:
-        """Pearson's χ² over its degrees of freedom. Well above 1, the model's variance is too small."""
-        if self.model.binary:
-            raise InputError("A binary outcome's variance follows from its mean, so it cannot be overdispersed.")
-        with computing():
-            tests = pd.DataFrame([estimate.model.dispersion(estimate.optimum) for estimate in self.estimates])
-        return Table.of(tests, "Overdispersion")
-
-    @cached_property
-    def notes(self) -> tuple[str, ...]:
-        if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
-            return super().notes
-        note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
-        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
-        return (*super().notes, note + remedy)
-
-    def _ratios(self) -> dict[str, str]:
-        return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}
 
 
 @checked
@@ -78,6 +44,7 @@ def glmm(
     family: Literal["binomial", "poisson"] = "binomial",
     trials: str | None = None,
     offset: str | None = None,
+    constraints: list[str] | None = None,
     se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
@@ -96,6 +63,8 @@ def glmm(
         The column with the number of trials, if the outcome counts successes.
     offset
         A column that is added to the linear predictor, such as the log of the exposure.
+    constraints
+        Equations and bounds on the parameters, by their names in tidy(), as in ["x == z", "w >= 0"].
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey.
@@ -104,27 +73,37 @@ def glmm(
     seed
         The seed of anything random. Without one, a fit still repeats.
     """
-    call = Call.of(glmm, locals())
-    parsed = parse(formula)
-    binomial = family == "binomial"
-    if len(parsed.groups) != 1:
-        raise InputError("glmm fits two-level models: give exactly one grouping, as in 'y ~ x + (1 | school)'.")
-    if trials and not binomial:
-        raise InputError("trials is for family='binomial'. Give a count's log exposure as offset.")
+    return driver.fit(GlmmSpec.of(locals()), data)
 
-    def prepare(frame: pd.DataFrame) -> GeneralisedModel:
-        sample = Sample.select(frame, [*needed(parsed, frame), *filter(None, (trials, offset))], parsed.groups, survey)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GlmmSpec(Spec):
+    name = "glmm"
+    result = GeneralisedFit
+    family: str
+    trials: str | None
+    offset: str | None
+
+    def __post_init__(self) -> None:
+        if len(parse(self.model).groups) != 1:
+            raise InputError("glmm fits two-level models: give exactly one grouping, as in 'y ~ x + (1 | school)'.")
+        if self.trials and self.family != "binomial":
+            raise InputError("trials is for family='binomial'. Give a count's log exposure as offset.")
+
+    def prepare(self, frame: pd.DataFrame) -> GeneralisedModel:
+        formula = parse(self.model)
+        binomial = self.family == "binomial"
+        columns = [*needed(formula, frame), *filter(None, (self.trials, self.offset))]
+        sample = Sample.select(frame, columns, formula.groups, self.survey)
         weighting = Weighting.of(sample)
-        y, n, categories = _response(outcome_of(parsed, frame), sample.columns, binomial, trials)
-        linear = Linear.prepare(parsed, sample, y=y)
+        y, n, categories = _response(outcome_of(formula, frame), sample.columns, binomial, self.trials)
+        linear = Linear.prepare(formula, sample, y=y)
         linear.require_units(singletons=binomial and n.max() == 1)
-        offsets = _offsets(offset, sample.columns) if offset else np.zeros_like(y)
+        offsets = _offsets(self.offset, sample.columns) if self.offset else np.zeros_like(y)
         _require_moderate(weighting, y, n)
         seen = Outcomes(linear.x, linear.z(0), offsets, y, n, _log_constant(y, n, binomial))
         mixture = _one_class_mixture(linear, weighting, seen, binomial)
-        return GeneralisedModel(weighting, mixture, linear, binomial, categories, trials, offset)
-
-    return GeneralisedFit.of(call, data, prepare)
+        return GeneralisedModel(weighting, mixture, linear, binomial, categories, self.trials, self.offset)
 
 
 def _response(

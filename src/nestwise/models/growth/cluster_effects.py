@@ -160,7 +160,8 @@ def _with_intercept(part: RandomPart, term: int) -> bool:
 def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> Floats:
     """A cluster's effect on growth builds up from the first wave, wherever time has its zero.
 
-    Variables that are constant within persons stand at their means, and categories at their reference.
+    That is the median of the persons' earliest times. Variables that are constant within persons stand at their means,
+    and categories at their reference.
     """
     pivots = np.zeros(len(part.names))
     turning = [t for t in _reaching_apart(part, kinds) if _with_intercept(part, t)]
@@ -168,7 +169,12 @@ def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> F
         return pivots
     sample = weighting.sample
     numbers = {name: sample.columns.numbers(name) for name in numeric_variables(part.designs)}
-    first_wave = {name: values.min() for name, values in numbers.items() if not sample.levels[0].is_constant(values)}
+    persons = sample.levels[0]
+    first_wave = {
+        name: np.quantile(np.minimum.reduceat(values, persons.offsets[:-1]), 0.5, method="lower")
+        for name, values in numbers.items()
+        if not persons.is_constant(values)
+    }
     there = Typical(sample.columns, weighting.of_rows, first_wave).effect(part.designs, "Intercept")
     columns = [column for design in part.designs for column in design.columns]
     numeric = [t for t in turning if set(columns[t].variables) <= set(numbers)]

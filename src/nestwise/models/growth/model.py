@@ -39,7 +39,7 @@ class GrowthModel(MixtureModel):
         return self.mixture.measurement
 
     @property
-    def title(self) -> str:
+    def description(self) -> str:
         membership = self.classes.membership
         if membership.classes > 1:
             kind = "growth mixture" if self.curves.factor.order else "latent class growth model"
@@ -50,7 +50,7 @@ class GrowthModel(MixtureModel):
             name = "growth model"
         if self.mixture.effects or membership.cluster_classes > 1:
             name = f"two-level {name}"
-        return f"{name}, by {self.estimator}".capitalize()
+        return name
 
     def loglik(self, optimum: Optimum) -> float:
         rows = self.mixture.people.overall_weights @ self.sample.levels[0].sizes

@@ -1,6 +1,6 @@
 """Growth curves, latent class growth, growth mixtures and two-level growth mixtures."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,13 +22,14 @@ from nestwise.engine.linear.nested import Nested
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Errors
+from nestwise.models import driver
 from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.growth.model import GrowthModel
+from nestwise.models.growth.result import GrowthFit
 from nestwise.models.linear import Linear, RandomPart, needed, outcome_of
 from nestwise.models.mixtures.classes import Classes, ClassOptions
-from nestwise.models.mixtures.result import MixtureFit
+from nestwise.models.mixtures.spec import MixtureSpec
 from nestwise.options import checked
-from nestwise.results.result import Call
 
 MOST_RESIDUAL_GROUPS = 60
 
@@ -55,10 +56,11 @@ def growth(
     wide: dict[str, list[str | float]] | None = None,
     starts: int | Any = None,
     prior: Literal["weak"] | None = None,
+    constraints: list[str] | None = None,
     se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
-) -> MixtureFit[GrowthModel]:
+) -> GrowthFit:
     """Fit growth curves, with latent classes of persons and effects of their clusters.
 
     Parameters
@@ -106,6 +108,8 @@ def growth(
         Series of classes by person, or an earlier fit.
     prior
         "weak" adds one imagined person to the class logits, which keeps them finite.
+    constraints
+        Equations and bounds on the parameters, by their names in tidy(), as in ["`year (class 1)` == 0"].
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey or where nothing varies by the clusters named.
@@ -114,52 +118,79 @@ def growth(
     seed
         The seed of the starts. Without one, a fit still repeats.
     """
-    arguments = dict(locals())
-    parsed = parse(formula)
-    groups = _groups(parsed, person, cluster)
-    if random_membership == "auto":
-        two_level = any(term.group != groups[0] for term in parsed.random)
-        random_membership = "factor" if two_level and classes > 1 and cluster_classes == 1 else None
-    options = ClassOptions.of(arguments | {"random_membership": random_membership}, clustered=len(groups) > 1)
-    varying = _subset(parsed, mixture, "mixture") if mixture else parsed.fixed
-    shifting = _subset(parsed, cluster_mixture, "cluster_mixture") if cluster_mixture and cluster_classes > 1 else ()
+    return driver.fit(GrowthSpec.of(locals()), data)
 
-    def prepare(frame: pd.DataFrame) -> GrowthModel:
-        frame = lengthen(frame, wide, groups[0][-1], keep=[*parsed.predictors, *options.variables]) if wide else frame
-        columns = [*needed(parsed, frame), *options.variables, *filter(None, [residual_by])]
-        sample = Sample.select(frame, columns, groups, survey, repeated=True)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GrowthSpec(MixtureSpec):
+    name = "growth"
+    result = GrowthFit
+    person: str
+    mixture: str | None
+    class_covariance: str
+    class_residual: str
+    residual_by: str | None
+    cluster_effects: dict[str, Any] | None
+    cluster_mixture: str | None
+    wide: dict[str, list[Any]] | None
+
+    def _class_options(self, formula: Formula, groups: list[Group]) -> ClassOptions:
+        random_membership = self.random_membership
+        if random_membership == "auto":
+            two_level = any(term.group != groups[0] for term in formula.random)
+            random_membership = "factor" if two_level and self.classes > 1 and self.cluster_classes == 1 else None
+        return ClassOptions.of(self, clustered=len(groups) > 1, random_membership=random_membership)
+
+    def prepare(self, frame: pd.DataFrame) -> GrowthModel:
+        formula = parse(self.model)
+        groups = _groups(formula, self.person, self.cluster)
+        options = self._class_options(formula, groups)
+        varying = _subset(formula, self.mixture, "mixture") if self.mixture else formula.fixed
+        shifting: tuple[Term, ...] = ()
+        if self.cluster_mixture and self.cluster_classes > 1:
+            shifting = _subset(formula, self.cluster_mixture, "cluster_mixture")
+
+        frame = (
+            lengthen(frame, self.wide, groups[0][-1], keep=[*formula.predictors, *options.variables])
+            if self.wide
+            else frame
+        )
+        columns = [*needed(formula, frame), *options.variables, *filter(None, [self.residual_by])]
+        sample = Sample.select(frame, columns, groups, self.survey, repeated=True)
         weighting = Weighting.of(sample)
-        linear = Linear.prepare(parsed, sample, varying)
+        linear = Linear.prepare(formula, sample, varying)
         linear.require_variation()
-        shape_notes = _require_normal(linear) if classes > 1 or shifting else []
+        shape_notes = _require_normal(linear) if self.classes > 1 or shifting else []
         linear, person_root, cluster_root, within = _one_class(linear, weighting)
-        wave, wave_names = _residual_groups(sample, residual_by)
+        wave, wave_names = _residual_groups(sample, self.residual_by)
         basis, embedding = _common_basis(linear)
         structure, people = Classes.prepare(options, weighting, _waves(linear, basis, within, wave))
-        effects = _cluster_effects(linear, weighting, cluster_effects or {}, classes, person_root, cluster_root)
+        effects = _cluster_effects(
+            linear, weighting, self.cluster_effects or {}, self.classes, person_root, cluster_root
+        )
         varies, shifted = _columns_of(varying, linear), _columns_of(shifting, linear)
         factor = linear.random[0].factor
         curves = Curves(
-            classes,
+            self.classes,
             varying=int(varies.sum()),
             shared=int((~varies).sum()),
             shifts=_shifts(linear, shifted),
             factor=factor,
-            covariance=class_covariance if classes > 1 and factor.order else "equal",
+            covariance=self.class_covariance if self.classes > 1 and factor.order else "equal",
             residual_groups=len(wave_names),
-            free_residual=class_residual == "free",
+            free_residual=self.class_residual == "free",
             class_loadings=effects.class_loadings,
             embedding=embedding,
-            person_start=_person_start(factor, person_root, classes),
+            person_start=_person_start(factor, person_root, self.classes),
             cluster_size=sample.n_persons / people.n_clusters,
         )
-        engine = Mixture(curves, structure.membership, people, prior=bool(prior))
+        engine = Mixture(curves, structure.membership, people, prior=bool(self.prior))
         return GrowthModel(
             weighting,
             engine,
             structure,
-            starts,
-            seed,
+            self.starts,
+            self.seed,
             linear,
             effects,
             varies,
@@ -168,8 +199,6 @@ def growth(
             wave_names,
             shape_notes=shape_notes,
         )
-
-    return MixtureFit.of(Call.of(growth, arguments), data, prepare)
 
 
 def _groups(formula: Formula, person: str, cluster: str | None) -> list[Group]:

@@ -36,12 +36,11 @@ class LatentClassModel(MixtureModel):
         return self.mixture.people.observations
 
     @property
-    def title(self) -> str:
+    def description(self) -> str:
         name = f"latent {'class' if self.coding.categories else 'profile'} model with {self.classes.counted}"
         if self.classes.two_level:
             name = f"two-level {name}"
-        estimator = f"two-step {self.estimator}" if self.steps else self.estimator
-        return f"{name}, by {estimator}".capitalize()
+        return name
 
     def loglik(self, optimum: Optimum) -> float:
         answered = np.isfinite(self.answers.values) @ self.mixture.people.overall_weights

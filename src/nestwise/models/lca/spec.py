@@ -1,6 +1,7 @@
 """Latent class and latent profile analysis, at one level or two."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
@@ -15,12 +16,13 @@ from nestwise.engine.densities.items.density import Items
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.errors import InputError, some
 from nestwise.inference.covariance import Errors
+from nestwise.models import driver
 from nestwise.models.lca.model import LatentClassModel
+from nestwise.models.lca.result import LatentClassFit
 from nestwise.models.lca.two_step import TwoStepModel
 from nestwise.models.mixtures.classes import Classes, ClassOptions
-from nestwise.models.mixtures.result import MixtureFit
+from nestwise.models.mixtures.spec import MixtureSpec
 from nestwise.options import checked
-from nestwise.results.result import Call
 
 MOST_ITEMS = 10_000
 
@@ -42,10 +44,11 @@ def lca(
     estimator: Literal["one-step", "two-step"] = "one-step",
     starts: int | Any = None,
     prior: Literal["weak"] | None = None,
+    constraints: list[str] | None = None,
     se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
-) -> MixtureFit[LatentClassModel]:
+) -> LatentClassFit:
     """Find latent classes of persons from their items, and classes of their clusters.
 
     Parameters
@@ -80,6 +83,8 @@ def lca(
         by row, or an earlier fit.
     prior
         "weak" adds one imagined person, which keeps probabilities off 0 and logits finite.
+    constraints
+        Equations and bounds on the parameters, by their names in tidy(), as in ["`item[a=1] (class 1)` == 0"].
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey or where nothing varies by the clusters named.
@@ -88,35 +93,52 @@ def lca(
     seed
         The seed of the starts. Without one, a fit still repeats.
     """
-    arguments = dict(locals())
-    options = ClassOptions.of(arguments, clustered=cluster is not None)
-    if not 0 < len(items) <= MOST_ITEMS or len(set(items)) < len(items):
-        raise InputError(f"Give between 1 and {MOST_ITEMS:,} items, each once.")
-    if strangers := set(continuous or ()) - set(items):
-        raise InputError(f"continuous names {some(map(repr, strangers))}, which must be among the items too.")
-    if both := set(items) & {*options.variables, cluster}:
-        raise InputError(f"{some(map(repr, both))} cannot be an item and also a predictor or the cluster.")
+    return driver.fit(LcaSpec.of(locals()), data)
 
-    def select(frame: pd.DataFrame, options: ClassOptions) -> Sample:
-        groups = [tuple(cluster.split(":"))] if cluster else []
-        return Sample.select(frame, options.variables, groups, survey, any_of=items)
 
-    def one_step(frame: pd.DataFrame, options: ClassOptions) -> LatentClassModel:
-        sample = select(frame, options)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LcaSpec(MixtureSpec):
+    name = "lca"
+    result = LatentClassFit
+    continuous: list[str] | None
+    class_variance: str
+    estimator: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        items = self.model
+        predictors = self._options.variables
+        if not 0 < len(items) <= MOST_ITEMS or len(set(items)) < len(items):
+            raise InputError(f"Give between 1 and {MOST_ITEMS:,} items, each once.")
+        if strangers := set(self.continuous or ()) - set(items):
+            raise InputError(f"continuous names {some(map(repr, strangers))}, which must be among the items too.")
+        if both := set(items) & {*predictors, self.cluster}:
+            raise InputError(f"{some(map(repr, both))} cannot be an item and also a predictor or the cluster.")
+
+    @cached_property
+    def _options(self) -> ClassOptions:
+        return ClassOptions.of(self, clustered=self.cluster is not None)
+
+    def prepare(self, frame: pd.DataFrame) -> LatentClassModel:
+        options = self._options
+        of_persons, of_clusters = (terms[1:] for terms in options.terms)
+        predicted = (self.classes > 1 and of_persons) or (self.cluster_classes > 1 and of_clusters)
+        if self.estimator == "one-step" or not predicted:
+            return self._one_step(frame, options)
+        first = self._one_step(frame, replace(options, membership=None, cluster_membership=None))
+        return TwoStepModel.after(first, options, self._sample(frame, options))
+
+    def _sample(self, frame: pd.DataFrame, options: ClassOptions) -> Sample:
+        groups = [tuple(self.cluster.split(":"))] if self.cluster else []
+        return Sample.select(frame, options.variables, groups, self.survey, any_of=self.model)
+
+    def _one_step(self, frame: pd.DataFrame, options: ClassOptions) -> LatentClassModel:
+        sample = self._sample(frame, options)
         weighting = Weighting.of(sample)
-        coding, answers = Coding.learn(items, continuous or [], sample.columns)
-        normal = coding.continuous if classes > 1 else []
+        coding, answers = Coding.learn(self.model, self.continuous or [], sample.columns)
+        normal = coding.continuous if self.classes > 1 else []
         shape_notes = [note for name in normal for note in require_normal_item(name, sample.columns.numbers(name))]
         structure, people = Classes.prepare(options, weighting, Answers(*answers, coding.sizes))
-        measurement = Items.of(classes, people, class_variance == "free")
-        engine = Mixture(measurement, structure.membership, people, prior=bool(prior))
-        return LatentClassModel(weighting, engine, structure, starts, seed, coding, shape_notes=shape_notes)
-
-    def prepare(frame: pd.DataFrame) -> LatentClassModel:
-        predicted = (classes > 1 and options.terms[0][1:]) or (cluster_classes > 1 and options.terms[1][1:])
-        if estimator == "one-step" or not predicted:
-            return one_step(frame, options)
-        first = one_step(frame, replace(options, membership=None, cluster_membership=None))
-        return TwoStepModel.after(first, options, select(frame, options))
-
-    return MixtureFit.of(Call.of(lca, arguments), data, prepare)
+        measurement = Items.of(self.classes, people, self.class_variance == "free")
+        engine = Mixture(measurement, structure.membership, people, prior=bool(self.prior))
+        return LatentClassModel(weighting, engine, structure, self.starts, self.seed, coding, shape_notes=shape_notes)

@@ -47,6 +47,10 @@ class TwoStepModel(LatentClassModel):
     def sample(self) -> Sample:
         return self.complete
 
+    @property
+    def estimator(self) -> str:
+        return f"two-step {super().estimator}"
+
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         earlier = like[0] if like else None
         first, first_optimum = self.first.solve(

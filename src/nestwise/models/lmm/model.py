@@ -37,8 +37,8 @@ class LinearMixedModel(Model):
         return "reml" if self.reml else super().kind
 
     @property
-    def title(self) -> str:
-        return f"Linear mixed model, by {self.estimator}"
+    def description(self) -> str:
+        return "linear mixed model"
 
     @property
     def p(self) -> int:

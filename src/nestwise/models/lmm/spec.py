@@ -11,24 +11,13 @@ from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
 from nestwise.errors import InputError
 from nestwise.inference.covariance import Errors
+from nestwise.inference.spec import BayesSpec
+from nestwise.models import driver
 from nestwise.models.linear import Linear, needed
 from nestwise.models.lmm.model import LinearMixedModel
 from nestwise.models.lmm.pairwise import PairwiseModel
+from nestwise.models.lmm.result import MixedFit, MixedPosterior
 from nestwise.options import checked
-from nestwise.results.bayes import BayesFit, require_bayes
-from nestwise.results.fit import Fit
-from nestwise.results.levels import WithLevels
-from nestwise.results.result import Call
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(WithLevels, Fit[LinearMixedModel]):
-    """A linear mixed model, by maximum likelihood."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MixedPosterior(WithLevels, BayesFit[LinearMixedModel]):
-    """A linear mixed model, by Gibbs sampling."""
 
 
 @checked
@@ -41,10 +30,11 @@ def lmm(
     coefficient_prior: dict[str, str] | None = None,
     chains: int = 4,
     draws: int | None = None,
+    constraints: list[str] | None = None,
     se: Errors | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
-) -> WithLevels:
+) -> MixedFit | MixedPosterior:
     """Fit a linear mixed model, at any depth of nesting.
 
     Parameters
@@ -63,6 +53,8 @@ def lmm(
         For Bayes, the number of chains.
     draws
         For Bayes, the draws kept from each chain. By default, as many as the diagnostics need.
+    constraints
+        Equations and bounds on the parameters, by their names in tidy(), as in ["x == z", "w >= 0"].
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey or pairwise likelihood.
@@ -71,18 +63,26 @@ def lmm(
     seed
         The seed of anything random. Without one, a fit still repeats.
     """
-    call = Call.of(lmm, locals())
-    parsed = parse(formula)
-    if survey and method == "reml":
-        raise InputError("REML is not defined under a survey design. Leave method out, for pseudo-ML.")
+    return driver.fit(LmmSpec.of(locals()), data)
 
-    def prepare(frame: pd.DataFrame) -> LinearMixedModel:
-        linear = prepare_linear(parsed, frame, survey)
-        if method == "pairwise":
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LmmSpec(BayesSpec):
+    name = "lmm"
+    result = MixedFit
+    posterior = MixedPosterior
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.survey and self.method == "reml":
+            raise InputError("REML is not defined under a survey design. Leave method out, for pseudo-ML.")
+
+    def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
+        linear = prepare_linear(parse(self.model), frame, self.survey)
+        if self.method == "pairwise":
             return PairwiseModel.prepare(linear)
-        return LinearMixedModel(Weighting.of(linear.sample), linear, reml=method in (None, "reml") and not survey)
-
-    return (MixedPosterior if require_bayes(call) else MixedFit).of(call, data, prepare)
+        reml = self.method in (None, "reml") and not self.survey
+        return LinearMixedModel(Weighting.of(linear.sample), linear, reml)
 
 
 def prepare_linear(formula: Formula, frame: Any, survey: Survey | None) -> Linear:

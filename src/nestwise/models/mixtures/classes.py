@@ -22,17 +22,16 @@ from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import InputError
 from nestwise.models.mixtures.labels import Labels, count_classes
-from nestwise.options import at_least
+from nestwise.models.mixtures.spec import MixtureSpec
 from nestwise.parameters.names import Parameters, Range
 
-MOST_CLASSES = 50
 REPRESENTATIVES = 2000  # persons over whom the model's shares are averaged, for their errors
 NODES = {1: 31, 2: 11, 3: 7, 4: 5, 5: 5}  # per dimension, by the number of random logits that shares are averaged over
 
 
 @dataclass(frozen=True)
 class ClassOptions:
-    """The options that all mixtures share."""
+    """The options on the classes' structure."""
 
     classes: int
     cluster_classes: int
@@ -43,11 +42,9 @@ class ClassOptions:
     cluster_mixture: str | None = None
 
     @classmethod
-    def of(cls, arguments: dict[str, Any], clustered: bool) -> "ClassOptions":
-        options = cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments})
-        at_least(1, classes=options.classes, cluster_classes=options.cluster_classes)
-        if max(options.classes, options.cluster_classes) > MOST_CLASSES:
-            raise InputError(f"At most {MOST_CLASSES} classes are supported at either level.")
+    def of(cls, spec: MixtureSpec, clustered: bool, **changes: Any) -> "ClassOptions":
+        asked = {name: value for name, value in vars(spec).items() if name in cls.__dataclass_fields__}
+        options = cls(**asked | changes)
         if not clustered and (options.cluster_classes > 1 or options.random_membership):
             raise InputError("cluster_classes and random_membership need clusters. Name their column with cluster=.")
         if options.cluster_classes > 1 and options.classes == 1 and not options.cluster_mixture:

@@ -23,8 +23,6 @@ from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
 from nestwise.parameters.names import Parameters
 
-MOST_STARTS = 5000
-
 
 @dataclass(frozen=True, eq=False)
 class MixtureModel(IntegratedModel):
@@ -60,8 +58,6 @@ class MixtureModel(IntegratedModel):
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         self.require_few_effects()
-        if isinstance(self.starts, int) and not 1 <= self.starts <= MOST_STARTS:
-            raise InputError(f"starts must be between 1 and {MOST_STARTS:,}, not {self.starts}.")
         rng = np.random.default_rng(self.seed or 0)
         earlier = like[0].posterior if like else None
         starter = Starter(self.mixture.at_fineness(0), rng)
@@ -167,6 +163,22 @@ class MixtureModel(IntegratedModel):
         if self.mixture.prior:
             facts.append(("Prior", "weak: one imagined person; estimates are posterior modes"))
         return facts
+
+    def sentences(self) -> list[str]:
+        search = self.search
+        if len(self.classes.labels) * len(self.classes.cluster_labels) == 1:
+            return super().sentences()
+        if search.starts == 1:
+            return [
+                "The likelihood was maximised from a single start, so a higher maximum may exist.",
+                *super().sentences(),
+            ]
+        return [
+            f"To guard against local maxima we searched from {search.starts:,} starts (seed {self.seed or 0}); "
+            f"{search.finished:,} were run to convergence, and {search.recurrences:,} of those reached the best "
+            "likelihood.",
+            *super().sentences(),
+        ]
 
     def notes(self, optimum: Optimum) -> list[str]:
         assert self.posterior is not None

@@ -1,5 +1,6 @@
 """The result of a growth mixture or a latent class model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -15,16 +16,20 @@ from nestwise.inference.table import runaway
 from nestwise.models.mixtures.alignment import inherited_labels
 from nestwise.models.mixtures.labels import Labels
 from nestwise.models.mixtures.model import MixtureModel
+from nestwise.models.mixtures.spec import MixtureSpec
 from nestwise.options import checked
 from nestwise.report.summary import Table, number
 from nestwise.results.fit import Fit
 
+SPREADS = {"equal": "held equal across classes", "scaled": "proportional across classes", "free": "class-specific"}
 Mixed = TypeVar("Mixed", bound=MixtureModel, covariant=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixtureFit(Fit[Mixed], Generic[Mixed]):
     """A fitted mixture. Classes are numbered from the largest to the smallest, unless they follow an earlier fit's."""
+
+    spec: MixtureSpec
 
     def labels(self, clusters: bool = False) -> Labels:
         return self.model.classes.cluster_labels if clusters else self.model.classes.labels
@@ -143,6 +148,26 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
         if terms > {"Intercept"} and not any("higher maximum" in note for note in notes):
             return (*notes, "Predictors that mark off a class can do so in many ways, so a higher maximum may exist.")
         return notes
+
+    def _figures(self) -> list[Callable[..., Any]]:
+        from nestwise.models.mixtures.figures import shares
+
+        mixed = len(self.labels()) > 1 and len(self.labels(clusters=True)) > 1
+        return [shares, *super()._figures()] if mixed else super()._figures()
+
+    def _model_sentences(self) -> list[str]:
+        if len(self.labels()) == 1:
+            return []
+        sentences = []
+        for noun, terms in {"Class": self.spec.membership, "Cluster class": self.spec.cluster_membership}.items():
+            if terms:
+                sentences.append(f"{noun} was predicted from {terms.strip('~ ')} by multinomial logistic regression.")
+        if dimensions := self.model.classes.membership.effects:
+            effects = "one normal factor" if dimensions == 1 else "correlated normal effects"
+            sentences.append(f"The class logits varied between clusters through {effects}.")
+        if self.spec.prior:
+            sentences.append("A weak prior, worth one observation, was added, so the estimates are posterior modes.")
+        return sentences
 
     def _ratios(self) -> dict[str, str]:
         return dict.fromkeys(("membership", "cluster_membership"), "odds ratio")

@@ -13,7 +13,6 @@ from nestwise.report.estimates import Wording
 from nestwise.report.naming import class_name, class_names, term_name, variable_name
 from nestwise.report.plots import diagnostics, intervals
 from nestwise.report.plots.canvas import Plot, shown_of
-from nestwise.results.result import Result
 from nestwise.results.value_added import added_value
 
 MOST_COEFFICIENTS = 120
@@ -63,13 +62,13 @@ def coefficients(fit: Any, *, terms: list[str] | None = None, ratios: bool = Tru
     return plot.finished(f"{plot.caption} {shown_of(len(shown), len(rows), 'coefficients')}")
 
 
-def random_terms(fit: Result) -> dict[str, list[str]]:
+def random_terms(fit: Any) -> dict[str, list[str]]:
     """The terms whose effects can be predicted, by grouping, from the top level down."""
     levels = fit.sample.levels[fit.sample.repeated :][::-1]
-    return {level.name: terms for level in levels if (terms := list(fit._random_terms(level.name)))}
+    return {level.name: terms for level in levels if (terms := list(fit.model.random_terms(level.name)))}
 
 
-def _grouping(fit: Result, group: str | None) -> tuple[str, list[str]]:
+def _grouping(fit: Any, group: str | None) -> tuple[str, list[str]]:
     found = random_terms(fit)
     name = next(iter(found)) if group is None else fit.sample.levels[fit.sample.level(group)].name
     if name not in found:
@@ -83,7 +82,7 @@ def _effect_name(term: str, wording: Wording) -> str:
 
 @checked
 def value_added(
-    fit: Result,
+    fit: Any,
     *,
     term: str | None = None,
     group: str | None = None,
@@ -107,7 +106,7 @@ def value_added(
 
 
 @checked
-def random_effects(fit: Result, *, group: str | None = None) -> Plot:
+def random_effects(fit: Any, *, group: str | None = None) -> Plot:
     """Whether the predicted effects look normal, at every level or at one."""
     wording = fit.wording
     levels = {}

@@ -14,11 +14,11 @@ from nestwise.data.formula.design import Design
 from nestwise.data.formula.terms import Formula, Group, parse
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError
-from nestwise.models.contextual.spec import Contextual
+from nestwise.models.contextual.result import Contextual
 from nestwise.models.glmm.spec import GeneralisedFit
 from nestwise.models.lca.model import LatentClassModel
 from nestwise.models.mixtures.result import MixtureFit
-from nestwise.results.result import Call, Result
+from nestwise.results.result import Result
 from nestwise.studies.planning.context import Context
 from nestwise.studies.planning.membership import Membership
 from nestwise.studies.planning.outcomes import Answers, Regression, random_designs
@@ -28,6 +28,17 @@ from nestwise.studies.records import Estimates, Truth
 from nestwise.studies.rows import read_rows
 
 Change = Callable[[Values], Values]
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., Any]
+    model: Any
+    options: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"nw.{self.function.__name__}({self.model!r}, data{options})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +89,7 @@ class Plan:
             names, cluster_names = ([str(k + 1) for k in range(len(fit.labels(top)))] for top in (False, True))
             fit = fit.relabel(names=names, cluster_names=cluster_names)
         values = change(Values({row: estimate for row, (estimate, *_) in read_rows(fit.tidy()).items()}))
-        call, notes = _plain_call(fit.call)
+        call, notes = _plain_call(Call(fit.spec.function, fit.spec.model, fit.spec.options))
         sample = fit.sample
         membership = Membership.of(mixture.classes, values) if mixture else None
         shape = membership.shape if membership else (1, 1)

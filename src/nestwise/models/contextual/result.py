@@ -1,0 +1,107 @@
+"""The results of a contextual model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from nestwise.errors import InputError, listed
+from nestwise.report.summary import Section, Table
+from nestwise.results.bayes import BayesFit
+from nestwise.results.fit import Fit
+from nestwise.results.result import Result
+
+ASSUMPTIONS = {
+    "latent": "latent: a cluster's members are taken as a sample, and the mean of all who could belong is the cause",
+    "observed": "observed: a cluster's members are taken as the whole group, and their actual mean is the cause",
+}
+STANDARDISED = (
+    "Within and between effects are in the SDs of their own level. A contextual effect is the change, in the "
+    "outcome's total SD, for one SD of the predictor between clusters."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contextual(Result):
+    """What a contextual result adds, by ML or by Bayes."""
+
+    @property
+    def means(self) -> str:
+        return self.spec.options.get("means", "latent")
+
+    def standardised(self, level: float = 0.95) -> Table:
+        """Standardised effects, R² at each level, and the ICCs of the outcome and the contextual predictors."""
+        rows = self.tidy_of(lambda model, theta: model.structure(theta).standardised(), level)
+        return Table.of(rows[["block", "term", "estimate", "se", "lower", "upper"]], "Standardised effects")
+
+    @cached_property
+    def other(self) -> "Contextual":
+        """The fit under the other assumption about the cluster means."""
+        frames = [estimate.model.sample.frame for estimate in getattr(self, "estimates", ())]
+        data = frames if len(frames) > 1 else self.sample.frame
+        if self.means == "latent":
+            return self.refit(data, means="observed", missing="drop", constraints=None)
+        return self.refit(data, means="latent", center="cluster", constraints=None)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        if not self.model.context:
+            return super()._facts()
+        return [("Means", ASSUMPTIONS[self.means]), *super()._facts()]
+
+    def _sections(self) -> tuple[Section, ...]:
+        scaled = self.standardised()
+        sections = list(super()._sections())
+        if self.model.context:
+            last = max(n for n, section in enumerate(sections) if section.block == "contextual")
+            sections[last + 1 : last + 1] = self._comparison()
+        return (*sections, Section("Standardised effects, R² and ICCs", pd.DataFrame(scaled), STANDARDISED))
+
+    def _figures(self) -> list[Callable[..., Any]]:
+        from nestwise.models.contextual.figures import slopes
+
+        return [slopes, *super()._figures()] if self.model.context else super()._figures()
+
+    def _model_sentences(self) -> list[str]:
+        if not self.model.context:
+            return []
+        context = listed(self.model.context)
+        if self.means == "latent":
+            controls = self.model.joint.names[self.model.data.others]
+            split = [f"{listed(controls)} also had latent means, with one slope at both levels."] if controls else []
+            return [
+                f"Cluster means of {context} were treated as latent, which corrects the slopes between clusters for "
+                "sampling error in the means.",
+                *split,
+            ]
+        return [
+            f"The observed cluster means of {context} were used, with persons' values centred at the "
+            f"{'grand' if self.model.grand else 'cluster'} mean."
+        ]
+
+    def _comparison(self) -> list[Section]:
+        """The contextual effects under the other assumption, if the model allows it."""
+        if self.spec.constraints:
+            return []
+        try:
+            other = self.other
+        except InputError:
+            return []
+        rows = other.tidy().query("block == 'contextual'")[["term", "estimate", "se", "lower", "upper"]]
+        remark = f"Means {ASSUMPTIONS[other.means]}."
+        if other.n_obs != self.n_obs:
+            remark += f" Only the {other.n_obs:,} complete rows are used."
+        if rows["estimate"].isna().any():
+            remark += " They are not identified: the cluster means differ by no more than chance."
+        return [Section(f"Contextual effects with {other.means} means, for comparison", rows, remark)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContextualFit(Contextual, Fit[Any]):
+    """A contextual model, by maximum likelihood."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContextualPosterior(Contextual, BayesFit[Any]):
+    """A contextual model, by Gibbs sampling."""

@@ -1,0 +1,75 @@
+"""The one way from a model's spec and its data to a result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nestwise import progress
+from nestwise.data.sample import Sample
+from nestwise.data.survey.completions import completions
+from nestwise.engine.linear.profiled import NoResidualError
+from nestwise.engine.numerics.compiled import computing
+from nestwise.engine.optimise.optimum import CollapseError
+from nestwise.errors import InputError
+from nestwise.inference.bayes.posterior import Posterior
+from nestwise.inference.covariance import Errors, Estimate
+from nestwise.inference.model import Model
+from nestwise.inference.spec import BayesSpec, Spec
+
+
+def fit(spec: Spec, data: Any) -> Any:
+    with computing(), _statistical_causes():
+        if isinstance(spec, BayesSpec) and spec.bayes:
+            return spec.posterior(spec, Posterior.of(spec, data))
+        estimates: list[Estimate[Model]] = []
+        for frame in completions(data, spec.survey):
+            progress.step(f"Fitting data set {len(estimates) + 1}")
+            model = spec.prepare(frame).constrained(spec.constraints)
+            like = estimates[0] if estimates else None
+            if like:
+                _require_same_units(like.model.sample, model.sample)
+            estimates.append(Estimate.of(model, _errors(spec.se, model), like))
+    return spec.result(spec, tuple(estimates))
+
+
+def _errors(asked: Errors | None, model: Model) -> Errors:
+    """The kind of errors. Where the likelihood leaves out the design or the clusters, its own would be too small."""
+    if asked and model.weighting.replication:
+        raise InputError("The survey's replicates give the errors, so se has no effect. Leave it out.")
+    if model.kind in ("pseudo", "pairwise"):
+        if asked == "model":
+            raise InputError(f"{model.estimator.capitalize()} has no model-based errors. Leave se out.")
+        return asked or "jackknife"
+    return asked or ("jackknife" if model.ignores_clusters else "model")
+
+
+@contextmanager
+def _statistical_causes() -> Iterator[None]:
+    """What the engine's failures mean for the user."""
+    try:
+        yield
+    except NoResidualError:
+        raise InputError(
+            "The outcome does not vary within the lowest units once the predictors are allowed for, so there is no "
+            "residual variance. Check that no predictor is computed from the outcome, or simplify the random terms."
+        ) from None
+    except CollapseError:
+        raise InputError(
+            "In all the best starts a variance collapsed to zero, onto a few persons or onto tied values, where the "
+            "likelihood has no maximum. Use fewer classes, or variances that are equal across classes."
+        ) from None
+
+
+def _require_same_units(first: Sample, other: Sample) -> None:
+    """Results are pooled unit by unit, so imputed data sets must agree in those."""
+    same_units = all(
+        a.ids.equals(b.ids) and np.array_equal(a.offsets, b.offsets)
+        for a, b in zip(first.levels, other.levels, strict=True)
+    )
+    if not (same_units and np.array_equal(first.rows, other.rows)):
+        raise InputError(
+            "The imputed data sets must have the same usable rows, in the same order, with the same ids. Sort them "
+            "alike, and complete them all."
+        )

@@ -1,0 +1,56 @@
+"""The result of a logistic or Poisson model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.engine.numerics.compiled import computing
+from nestwise.errors import InputError
+from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.report.summary import Table
+from nestwise.results.fit import Fit
+from nestwise.results.levels import WithLevels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
+    """A fitted logistic or Poisson model. Its coefficients are cluster-specific."""
+
+    def ratios(self, level: float = 0.95) -> Table:
+        """Odds ratios or rate ratios, with intervals."""
+        rows = self.tidy(level).query("block == 'fixed' and term != 'Intercept'").set_index("term")
+        name = self._ratios()["fixed"]
+        table = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": name.replace(" ", "_")})
+        return Table.of(table.assign(p_value=rows["p_value"]), f"{name.capitalize()}s, within a cluster")
+
+    def overdispersion(self) -> Table:
+        """Pearson's χ² over its degrees of freedom. Well above 1, the model's variance is too small."""
+        if self.model.binary:
+            raise InputError("A binary outcome's variance follows from its mean, so it cannot be overdispersed.")
+        with computing():
+            tests = pd.DataFrame([estimate.model.dispersion(estimate.optimum) for estimate in self.estimates])
+        return Table.of(tests, "Overdispersion")
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
+            return super().notes
+        note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
+        remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
+        return (*super().notes, note + remedy)
+
+    def _ratios(self) -> dict[str, str]:
+        return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}
+
+    def _residual_figures(self) -> list[Callable[..., Any]]:
+        from nestwise.models.glmm.figures import residuals
+
+        return [residuals]
+
+    def _model_sentences(self) -> list[str]:
+        details = {"The outcome counted successes out of": self.model.trials, "The offset was": self.model.offset}
+        return [f"{opening} {column}." for opening, column in details.items() if column]

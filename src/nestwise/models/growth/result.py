@@ -1,0 +1,52 @@
+"""The result of a growth model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nestwise.errors import listed
+from nestwise.models.growth.model import GrowthModel
+from nestwise.models.mixtures.result import SPREADS, MixtureFit
+
+REACH = {
+    "shared": "was the same in all classes",
+    "scaled": "acted on each class with its own loading",
+    "separate": "was separate for each class",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GrowthFit(MixtureFit[GrowthModel]):
+    """Growth curves, with their classes and their clusters' effects."""
+
+    def _figures(self) -> list[Callable[..., Any]]:
+        from nestwise.models.growth.figures import time_candidates, trajectories
+
+        return [trajectories, *super()._figures()] if time_candidates(self) else super()._figures()
+
+    def _model_sentences(self) -> list[str]:
+        options = self.spec.options
+        sentences = []
+        if column := options.get("residual_by"):
+            sentences.append(f"The residual variance differed by {column}.")
+        if terms := options.get("cluster_mixture"):
+            sentences.append(f"The curves also differed by cluster class, in the terms ~ {terms.strip('~ ')}.")
+        if len(self.labels()) > 1:
+            sentences += self._class_sentences()
+        return [*sentences, *super()._model_sentences()]
+
+    def _class_sentences(self) -> list[str]:
+        model = self.model
+        varying = [name for name, own in zip(model.linear.fixed.names, model.varies, strict=True) if own]
+        covariance = SPREADS[model.curves.covariance]
+        residual = SPREADS["free" if model.curves.free_residual else "equal"]
+        if not model.linear.random[0].names:
+            spreads = f"the residual variance was {residual}"
+        elif covariance == residual:
+            spreads = f"the persons' covariance matrix and the residual variance were {residual}"
+        else:
+            spreads = f"the persons' covariance matrix was {covariance} and the residual variance was {residual}"
+        sentences = [f"Classes differed in the coefficients of {listed(varying)}; {spreads}."]
+        for term, kind in zip(model.cluster_effects.part.names, model.cluster_effects.kinds, strict=True):
+            sentences.append(f"The cluster effect on {term} {REACH.get(str(kind), 'acted only on specified classes')}.")
+        return sentences

@@ -1,0 +1,20 @@
+"""The models. Each is imported on first use, so that a command pays only for what it runs."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+# Each name is a folder of ``models``, whose ``spec`` holds the function of that name. The texts repeat the first lines
+# of the functions' docstrings, so that listing the commands imports no model.
+MODELS = {
+    "lmm": "Fit a linear mixed model, at any depth of nesting.",
+    "glmm": "Fit a two-level logistic or Poisson model, by adaptive quadrature.",
+    "contextual": "Estimate within, between and contextual effects.",
+    "growth": "Fit growth curves, with latent classes of persons and effects of their clusters.",
+    "lca": "Find latent classes of persons from their items, and classes of their clusters.",
+}
+MIXTURES = ("growth", "lca")
+
+
+def model_function(name: str) -> Callable[..., Any]:
+    return getattr(import_module(f"nestwise.models.{name}.spec"), name)
