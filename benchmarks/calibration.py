@@ -1,6 +1,6 @@
 """Do intervals cover, and do tests hold their size? Prints Markdown tables, from simulated data.
 
-usage: python benchmarks/calibration.py value-added|coverage|bootstrap|survey|weights [REPLICATIONS]
+usage: python benchmarks/calibration.py value-added|coverage|bootstrap|survey|weights|pairwise [REPLICATIONS]
 
 `calibration_bayes.py` does the same for Bayes with few clusters.
 """
@@ -25,28 +25,34 @@ def streams(replications: int) -> list[np.random.Generator]:
 
 
 def value_added_by_type(replications: int = 100) -> Iterator[Row]:
-    """Yumoto's design with 60 teachers of 40, of whose students 25%, 50% or 75% respond to teaching."""
+    """Yumoto's design with 60 teachers of 40. The share of students who respond to teaching differs by type."""
     methods: dict[str, dict[str, Any]] = {
         "one class": {},
         "two classes, equal shares": {"classes": 2, "random_membership": None},
         "two classes, the default": {"classes": 2},
     }
-    found = []
-    for rng in streams(replications):
-        data, truth = value_added.generate(rng, clusters=60, size=40, mixture=2, effects=1)
+    for mixture in (1, 2):
+        shares = [f"{share:.0%}" for share in value_added.FAST_SHARES[mixture]]
+        samples = [
+            value_added.generate(rng, clusters=60, size=40, mixture=mixture, effects=1) for rng in streams(replications)
+        ]
         for name, options in methods.items():
-            added = nw.value_added(nw.growth(value_added.FORMULA, data, person="student", **options), "time")
-            covered = (added["lower"] <= truth.effects) & (truth.effects <= added["upper"])
-            share = np.take(["25%", "50%", "75%"], (added.index - 1) % 3)
-            found.append(
-                pd.DataFrame(
-                    {"model": name, "share": share, "error": added["estimate"] - truth.effects, "covered": covered}
-                )
-            )
-    for name, rows in pd.concat(found).groupby("model", sort=False):
-        for share, own in [("all", rows), *rows.groupby("share")]:
-            numbers = {"Bias": f"{own['error'].mean():+.3f}", "RMSE": f"{(own['error'] ** 2).mean() ** 0.5:.3f}"}
-            yield {"Model": name, "Responding": share, **numbers, "Coverage": f"{own['covered'].mean():.1%}"}
+            found = pd.concat(_errors_of_effects(data, truth.effects, options) for data, truth in samples)
+            for kind, own in found.groupby((found.index - 1) % len(shares)):
+                yield {
+                    "Mixture": mixture,
+                    "Model": name,
+                    "Responding": shares[kind],
+                    "Bias": f"{own['error'].mean():+.3f}",
+                    "RMSE": f"{(own['error'] ** 2).mean() ** 0.5:.3f}",
+                    "Coverage": f"{own['covered'].mean():.1%}",
+                }
+
+
+def _errors_of_effects(data: pd.DataFrame, effects: pd.Series, options: dict[str, Any]) -> pd.DataFrame:
+    added = nw.value_added(nw.growth(value_added.FORMULA, data, person="student", **options), "time")
+    covered = effects.between(added["lower"], added["upper"])
+    return pd.DataFrame({"error": added["estimate"] - effects, "covered": covered})
 
 
 def coverage(replications: int = 400) -> Iterator[Row]:
@@ -148,6 +154,25 @@ def weights(replications: int = 1000) -> Iterator[Row]:
             yield row | {f"Wald, {name}": f"{rate:.1%}" for name, rate in zip(NULLS, np.mean(rejected, 0), strict=True)}
 
 
+def pairwise(replications: int = 1000) -> Iterator[Row]:
+    """The variances in the weighting study, on its own data sets: informative selection at an ICC of .2."""
+    for replacement in (False, True):
+        estimates = []
+        for replication in range(1, replications + 1):
+            data, _ = weighting.study.simulate(replication, informative=True, replacement=replacement, icc=0.2)
+            estimates.append(weighting.by_default(data, "pairwise").tidy().query("block != 'fixed'"))
+        for block, rows in pd.concat(estimates).groupby("block"):
+            true = weighting.TOTAL_VARIANCE * (0.8 if block == "residual" else 0.2)
+            errors = rows["estimate"] / true - 1
+            yield {
+                "Drawn": "with replacement" if replacement else "without replacement",
+                "Variance": "within" if block == "residual" else "between",
+                "Relative bias": f"{errors.mean():+.1%}",
+                "Monte Carlo SE": f"{errors.sem():.1%}",
+                "Coverage": f"{((rows['lower'] <= true) & (true <= rows['upper'])).mean():.1%}",
+            }
+
+
 def _tong(rng: np.random.Generator) -> pd.DataFrame:
     return weighting.generate(rng, informative=False, replacement=False, icc=0.2)[0]
 
@@ -173,7 +198,7 @@ def _size(name: str, rejected: list[bool]) -> Row:
 
 if __name__ == "__main__":
     checks = {"value-added": value_added_by_type, "coverage": coverage, "bootstrap": bootstrap, "survey": survey}
-    checks["weights"] = weights
+    checks |= {"weights": weights, "pairwise": pairwise}
     if len(sys.argv) < 2 or sys.argv[1] not in checks:
         sys.exit(__doc__)
     for number, row in enumerate(checks[sys.argv[1]](*map(int, sys.argv[2:3]))):

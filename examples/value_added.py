@@ -14,4 +14,11 @@ formula = "math ~ year + (year | childid) + (year | schoolid)"
 one = nw.growth(formula, data, person="childid")
 two = nw.growth(formula, data, person="childid", classes=2)
 
-print(one, two, nw.compare(one_class=one, two_classes=two), nw.value_added(two, "year"), sep="\n\n\n")
+print(two)
+print(f"\nBIC is {one.criteria['bic']:,.0f} with one class and {two.criteria['bic']:,.0f} with two. Smaller is better.")
+
+added = nw.value_added(two, "year").sort_values("rank")
+shown = added[["estimate", "lower", "upper", "persons", "rank", "rank_lower", "rank_upper"]].round(2)
+print("\nWhat a school adds to a year's growth in the class that feels it most, against the average school.")
+print("Effects and ranks have 95% intervals.")
+print("\nThe five highest", shown.head(), "\nThe five lowest", shown.tail(), sep="\n")
