@@ -8,9 +8,12 @@ import polars as pl
 import pyreadstat
 import pytest
 import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.data.checks.spellings import meaning, refuse_two_spellings
 
 RNG = np.random.default_rng(3)
 N = 240
@@ -52,6 +55,10 @@ SPELLINGS = {
     "no-break space": (NAMES, NAMES.str.replace(" ", "\u00a0")),
     "zero width": (NAMES, "\ufeff" + NAMES),
     "unicode": (NAMES, NAMES.str.normalize("NFD")),
+    "accents": (NAMES, NAMES.str.replace("É", "E")),
+    "abbreviation": ("St. " + NAMES, "St " + NAMES),
+    "a spreadsheet's mark of text": (NAMES, "'" + NAMES),
+    "as R writes them": (DATA["school"].map("{}00000".format), (DATA["school"] * 1e5).map("{:.1e}".format)),
     "time zones as text": (DAYS.astype(str), DAYS.dt.tz_convert("UTC").astype(str)),
     "with and without a zone": (DAYS, DAYS.dt.tz_localize(None)),
     "date and text": (DAYS.dt.date, DAYS.dt.date.astype(str)),
@@ -132,6 +139,8 @@ def test_ids_that_floats_have_rounded_are_refused(offset, dtype, fit):
         *("2024-01-0{}", "0{}/03/2024", "{} March 2024", "Mar {}, 2024", "0{}JAN2024", "2024-0{}", "201{}Q1"),
         *("2024-01-0{}T10:00:00Z", "{}:30", "0{}:15:00", "{}:30 PM", "1 days 0{}:00:00", "{}h 30m", "PT{}M"),
         *("{} years 2 months", "{} kg", "{}mg/dl", "{} books", "{}/10", "5'{}\"", "{}°C", "{};06"),
+        *("{}．5", "\u200e{}.5", "{}分", "approx. {}0", "Rp {}.000", "R{}00.50", "${}0/hr", "={}.5", "{}.5 m²", "{}½"),
+        *("{} janv. 2024", "{} de marzo de 2024", "{}. 3. 2024", "2024-01-0{} 10h30", "{}:05.3 min"),
     ],
 )
 def test_quantities_never_become_categories(form):
@@ -165,6 +174,15 @@ def test_nor_do_objects_or_censored_values(values):
         ["A+", "A-", "0+", "0-", "AB+"],
         ["<18", "18-24", "25-34", "65+"],
         ["$0-$999", "$1,000-$1,999", "$2,000 or more"],
+        ["<10k", "10k-20k", "20k+"],
+        ["0", "1", "2", "3+"],
+        ["0", "1", "2", "3", ">3"],
+        ["None", "1", "2", "3", "4 or more"],
+        [f"({i}.5, {i + 1}.5]" for i in range(15)],
+        ["[1,2)", "[2,4)", "[4,5]"],
+        ["K", "1", "2", "3"],
+        ["3D", "4D", "5G"],
+        ["T-1", "T1", "T+1"],
         ["1st", "2nd", "3rd", "4th", "5th", "6th"],
         ["5a", "5b", "5c", "5d"],
         ["1 low", "2 middle", "3 high"],
@@ -261,6 +279,8 @@ SUMMARIES = {
     "above a note": [DATA.assign(school=NAMES), summary("TOTAL:", "sum"), pd.DataFrame({"school": ["Source: us"]})],
     "on top": [summary("All schools", "mean"), DATA.assign(school=NAMES)],
     "in German": [DATA.assign(school=NAMES), summary("Gesamt", "sum")],
+    "any label": [DATA.assign(school=NAMES), summary("National", "mean")],
+    "M and SD": [DATA.assign(school=NAMES), summary("M", "mean"), summary("SD", "std")],
     "spread": [DATA, summary("SD", "std")],
     "subtotals": with_subtotals("Subtotal"),
     "named subtotals": with_subtotals("{} Average"),
@@ -331,3 +351,99 @@ def test_a_first_person_with_rare_answers_is_data(saved):
     data = ANSWERS.copy()
     data.loc[0] = "Prefer not to say"
     assert len(nw.read(saved(data))) == N
+
+
+def test_a_first_person_may_ask_a_question(saved):
+    assert len(nw.read(saved(DATA.assign(comment=["Why me?", *["none"] * (N - 1)])))) == N
+
+
+def test_a_last_school_may_have_one_pupil(saved):
+    assert len(nw.read(saved(DATA.assign(school=NAMES.mask(DATA.index == N - 1, "National"))))) == N
+
+
+def test_polars_labels_need_not_come_first():
+    data = pd.concat(SUMMARIES["in German"])[["x", "school", "y"]]
+    with pytest.raises(nw.InputError, match="Gesamt"):
+        nw.lmm("y ~ x", pl.from_pandas(data))
+
+
+@pytest.mark.parametrize("kinds", [["0"] * 5 + ["1-2", "3-5", "6+"], ["0%"] * 6 + ["1-49%", "50-100%"]], ids=str)
+def test_bands_beside_a_crowded_zero(kinds):
+    data = DATA.assign(g=np.resize(kinds, N))
+    assert nw.lmm("y ~ g", data).loglik == nw.lmm("y ~ C(g)", data).loglik
+    with pytest.raises(nw.InputError, match="must hold numbers"):
+        nw.lmm("g ~ x", data)
+
+
+@pytest.mark.parametrize(
+    "kinds", [[*"12345", "3-4"], [*"12345", "2 or 3"], [*"12345", "99 = refused"], [*map(str, range(60, 90)), "90+"]]
+)
+def test_numbers_with_an_odd_answer_are_no_bands(kinds):
+    with pytest.raises(nw.InputError, match="holds numbers, but also"):
+        nw.lmm("y ~ g", DATA.assign(g=np.resize(kinds, N)))
+
+
+def test_many_decimals_are_measurements_whatever_surrounds_them():
+    with pytest.raises(nw.InputError, match="'g' holds amounts"):
+        nw.lmm("y ~ g", DATA.assign(g=[f"{i % 20}.5 (0.3)" for i in range(N)]))
+    assert n_coefficients("y ~ g", DATA.assign(g=[f"F{i % 20}.1" for i in range(N)])) == 20
+
+
+@pytest.mark.parametrize("blank", ["", " ", "nan"])
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_blank_text_is_missing(blank, dtype):
+    gaps = DATA.index % 12 == 3
+    data = DATA.assign(school=NAMES.mask(gaps, blank).astype(dtype))
+    expected = nw.lmm(MODEL, DATA[~gaps])
+    for frame in (data, pl.from_pandas(data)):
+        own = nw.lmm(MODEL, frame)
+        assert own.loglik == pytest.approx(expected.loglik)
+        assert_allclose(own.predict(frame)[gaps], own.predict(DATA, effects=False)[gaps])
+        assert n_coefficients("y ~ school", frame) == n_coefficients("y ~ C(school)", frame) == 20
+    answers = ANSWERS.assign(q0=ANSWERS["q0"].mask(gaps, blank).astype(dtype))
+    classes = nw.lca([*ANSWERS], answers)
+    assert classes.loglik == nw.lca([*ANSWERS], ANSWERS.assign(q0=ANSWERS["q0"].mask(gaps))).loglik
+    assert_allclose(classes.predict(answers), classes.predict())
+
+
+def test_ids_that_a_spreadsheet_has_shortened(saved, fit):
+    ids = 360007700000 + 400003 * DATA["school"]
+    assert nw.lmm(MODEL, DATA.assign(school=ids.astype(float))).loglik == pytest.approx(fit.loglik)
+    data = DATA.assign(school=ids.map("{:.5E}".format))
+    for frame in (data, nw.read(saved(data))):
+        with pytest.raises(nw.InputError, match="spreadsheet shortens"):
+            nw.lmm(MODEL, frame)
+
+
+PIECES = st.sampled_from([*"aAeE01 .,-+_'\"\té", "e+0", ".0", "2020-01-01", " 00:00"])
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(st.lists(PIECES, max_size=4).map("".join), min_size=2, max_size=12, unique=True))
+def test_many_ids_are_checked_as_few_are(odd):
+    kinds = pd.array([*odd, *(f"id{i}" for i in range(300))], "string")
+    try:
+        refuse_two_spellings("id", kinds)
+    except nw.InputError:
+        assert len(set(map(meaning, odd))) < len(odd)
+    else:
+        assert len(set(map(meaning, odd))) == len(odd)
+
+
+def test_labels_are_found_among_many_ids():
+    data = pd.concat([DATA] * 5, ignore_index=True).assign(pupil=lambda rows: "P" + rows.index.astype(str))
+    data.loc[600, "pupil"] = "SUBTOTAL"
+    for formula in ("y ~ x", "y ~ x + (1 | pupil)"):
+        with pytest.raises(nw.InputError, match="SUBTOTAL"):
+            nw.lmm(formula, data)
+
+
+@pytest.mark.parametrize("odd", [",,,,,,7,", ",,,,,,,", '1,1,1,1,1,1,"two\nlines",1'])
+def test_unwanted_columns_still_decide_what_a_row_is(odd, tmp_path):
+    rows = [",".join(map(str, range(i, i + 8))) for i in range(100)]
+    path = tmp_path / "wide.csv"
+    path.write_text("\n".join(["a,b,c,d,e,f,g,h", *rows[:20], odd, *rows[20:], "1,1,1,1,1,1,1,absent"]))
+    whole = nw.read(path)
+    part = nw.read(path, columns=["b", "h"])
+    pd.testing.assert_frame_equal(part, whole[["b", "h"]])
+    assert part.attrs["stray"]["h"] == whole.attrs["stray"]["h"]

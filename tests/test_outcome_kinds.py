@@ -37,6 +37,9 @@ REFUSED = {
     "counts without zeros": (RNG.poisson(np.exp(0.5 * LEVEL + 3)), "count.*poisson"),
     "overdispersed counts": (RNG.negative_binomial(2, 2 / (2 + np.exp(0.3 * LEVEL + 2))), "count.*poisson"),
     "floor": (np.maximum(SCORE, np.quantile(SCORE, 0.1)), "heaped at its floor: 10%"),
+    "floor above a slip": (np.r_[-20, np.maximum(SCORE, 0)[1:]], "heaped at its floor"),
+    "floor after arithmetic": (np.maximum(SCORE, -0.3) + LEVEL - LEVEL, "heaped at its floor"),
+    "0 and 1 with a slip": (np.r_[-1, 1 * (SCORE > 0)[1:]], "binary"),
     "rounded floor": (np.maximum(np.round(10 + 4 * SCORE), 8), "floor"),
     "ceiling": (np.minimum(80 + 15 * SCORE, 100), "ceiling.* are 100"),
     "zeros or amounts": (np.exp(SCORE) * (LEVEL > 0), "floor"),
@@ -50,6 +53,12 @@ def test_other_kinds_of_outcome_get_one_curve_only(kind):
     with pytest.raises(nw.InputError, match=message):
         curves(y)
     assert not doubts(curves(y, classes=1))
+
+
+def test_a_heap_between_the_ends_is_noted():
+    unchanged = np.where(np.arange(len(MIXED)) % 3 == 0, 0, MIXED)
+    for fit in (curves(unchanged), profiles(unchanged)):
+        assert "heaped at one value: 33% of its values are 0" in doubts(fit)[0]
 
 
 def test_computed_outcomes_are_checked_too():

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_object_dtype
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.checks.other_rows import refuse_other_rows
-from nestwise.data.checks.quantities import Reading, readings
-from nestwise.data.checks.spellings import refuse_two_spellings, same_name
-from nestwise.data.stored import Stored, is_textual
+from nestwise.data.checks.other_rows import LABEL_COLUMNS, refuse_other_rows
+from nestwise.data.checks.quantities import Reading, are_bands, readings
+from nestwise.data.checks.spellings import refuse_rounded, refuse_two_spellings, same_name
+from nestwise.data.stored import Distinct, Stored, as_array, is_textual
 from nestwise.errors import InputError, count, some, unknown
 
 # 9, 97, 98, 99, 997 and so on, of either sign. 7 and 8 are too common as real answers.
 MISSING_CODES = {sign * (10**n - less) for sign in (1, -1) for n in range(1, 8) for less in (1, 2, 3)} - {7, 8}
+BY_COLUMN = ("variable_labels", "value_labels", "stray")  # attrs, which pandas copies whenever a column is fetched
 CODE_GAP = 0.7  # a code lies further than this share of the other values' range from the nearest of them
 LEAST_CODE_GAP = 2  # and further than this, so that 9 after 7 is an answer
 LARGEST_WHOLE = 2**62  # floats below this fit into 64-bit integers
@@ -50,14 +52,23 @@ def has_columns(data: Any, names: Sequence[str]) -> bool:
 
 def take_data(data: Any, names: Iterable[str]) -> "Columns":
     """All rows of some columns, for data that a model is fitted to: every row must be an observation."""
-    names = list(names)
+    names = list(dict.fromkeys(names))
     frame = take_columns(data, names)
-    if not isinstance(data, pd.DataFrame):  # a label is most likely in the first column
-        first = [name for name in column_names(data)[:1] if name not in names]
-        data = pd.concat([take_columns(data, first), frame], axis=1) if first else frame
-    stored = Stored(frame)
-    refuse_other_rows(data, names, stored=stored)
+    if not isinstance(data, pd.DataFrame):
+        labels = [name for name in _text_columns(data)[:LABEL_COLUMNS] if name not in names]
+        data = pd.concat([take_columns(data, labels), frame], axis=1) if labels else frame
+    arrays = {name: as_array(column) for name, column in frame.items()}
+    stored = Stored(frame, arrays)
+    kinds = {name: stored.distinct(name).kinds for name in names if is_textual(arrays[name].dtype)}
+    refuse_other_rows(data, names, arrays=arrays, kinds=kinds)
     return Columns(frame, np.arange(len(frame)), stored)
+
+
+def _text_columns(data: Any) -> list[str]:
+    import narwhals
+
+    schema = narwhals.from_native(data, eager_only=True).schema
+    return [name for name, dtype in schema.items() if dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum)]
 
 
 def take_columns(data: Any, names: Iterable[str]) -> pd.DataFrame:
@@ -70,7 +81,11 @@ def take_columns(data: Any, names: Iterable[str]) -> pd.DataFrame:
         if present.count(name) > 1:
             raise InputError(f"The data have several columns named {name!r}. Rename or drop all but one.")
     if isinstance(data, pd.DataFrame):
-        return data.take([present.index(name) for name in names], axis=1)
+        frame = data.take([present.index(name) for name in names], axis=1)
+        for key in BY_COLUMN:
+            if isinstance(entries := frame.attrs.get(key), dict):
+                frame.attrs[key] = {name: entries[name] for name in names if name in entries}
+        return frame
     import narwhals
 
     other = narwhals.from_native(data, eager_only=True)
@@ -80,6 +95,8 @@ def take_columns(data: Any, names: Iterable[str]) -> pd.DataFrame:
 def _to_pandas(series: Any) -> Any:
     if hasattr(series.dtype, "categories") and type(series.dtype).__name__ == "Enum":
         return pd.Categorical(series.to_list(), categories=series.dtype.categories)
+    if type(series.dtype).__name__ == "String":
+        return pd.arrays.ArrowStringArray(series.to_arrow().cast("large_string"))
     exact = series.dtype.is_float() or (series.dtype.is_numeric() and not series.null_count())
     return series.to_numpy() if exact else pd.array(series.to_list())
 
@@ -123,7 +140,13 @@ class Columns:
     def series(self, name: str) -> pd.Series:
         """A column of ids or categories, as it is."""
         self._check_labels(name)
-        return self.frame[name].take(self.rows)
+        return self._taken(name)
+
+    def _taken(self, name: str) -> pd.Series:
+        column = self.frame[name].take(self.rows)
+        if is_textual(column.dtype) and (missing := self.missing(name)).any() and name in self._stored.with_blanks:
+            return column.mask(missing)
+        return column
 
     def _check_labels(self, name: str) -> None:
         """Refuse ids or categories of which one has two spellings."""
@@ -131,14 +154,13 @@ class Columns:
             refuse_two_spellings(name, self._stored.distinct(name).kinds)
             self._stored.well_spelled.add(name)
 
-    def _distinct(self, name: str) -> tuple[Ints, Any]:
+    def _distinct(self, name: str) -> Distinct:
         """For a column of text: codes, −1 where missing, and the values that these rows hold."""
-        codes, kinds = self._stored.distinct(name)
-        codes = codes[self._chosen]
+        whole = self._stored.distinct(name)
         if isinstance(self._chosen, slice):
-            return codes, kinds
-        held = np.bincount(codes + 1, minlength=len(kinds) + 1)[1:] > 0
-        return (codes, kinds) if held.all() else (np.append(np.cumsum(held) - 1, -1)[codes], kinds[held])
+            return whole
+        codes = whole.codes[self.rows]
+        return Distinct(codes, whole.kinds).only(np.bincount(codes + 1, minlength=len(whole.kinds) + 1)[1:] > 0)
 
     def missing(self, name: str) -> Bools:
         array = self.array(name)
@@ -168,16 +190,20 @@ class Columns:
         array = self.array(name)
         if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
             return array[self._chosen].astype(float, copy=False)
-        column = self.frame[name]
-        if column.dtype == object:
-            column = column.take(self.rows).infer_objects()
+        if array.dtype == object:
+            column = self._taken(name).infer_objects()
             numeric = column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column) in ("decimal", "boolean")
             return column.to_numpy(float, na_value=np.nan) if numeric else column
-        if column.dtype.kind in "mM":
+        if array.dtype.kind in "mM":
             raise InputError(f"{name!r} holds dates or durations. Convert it to a number, such as days or years.")
-        if column.dtype.kind in "biuf":
-            return column.to_numpy(float, na_value=np.nan)[self._chosen]
-        return column.take(self.rows)
+        if array.dtype.kind in "biuf":
+            return array.to_numpy(float, na_value=np.nan)[self._chosen]
+        return self._taken(name)
+
+    def holds_categories(self, name: str) -> bool:
+        """Whether ``values`` would give categories."""
+        dtype = self.array(name).dtype
+        return isinstance(self.values(name), pd.Series) if is_object_dtype(dtype) else is_textual(dtype)
 
     def categories(self, name: str) -> tuple[Ints, pd.Index]:
         """Codes, −1 where missing, and the sorted values they stand for. Whole numbers become integers."""
@@ -185,7 +211,8 @@ class Columns:
         if is_textual(self.array(name).dtype):
             codes, kinds = self._distinct(name)
             ranks, found = _sorted(kinds)
-            codes = np.append(ranks, -1)[codes]
+            if (ranks[1:] < ranks[:-1]).any():
+                codes = np.append(ranks, -1)[codes]
         else:
             codes, found = pd.factorize(self.array(name)[self._chosen], sort=True)
         values = pd.Index(np.asarray(found) if isinstance(found, pd.Categorical) else found, name=name)
@@ -194,17 +221,9 @@ class Columns:
         return codes, values.astype(int) if whole else values
 
     def ids(self, name: str) -> tuple[Ints, pd.Index]:
-        """``categories``, for ids. Floats so large that neighbours merge have already lost digits."""
+        """``categories``, for ids."""
         codes, values = self.categories(name)
-        dtype = self.array(name).dtype
-        if dtype.kind == "f" and len(values):
-            largest = np.abs(values.to_numpy(float)).max()
-            if largest >= 2.0 ** (np.finfo(f"f{dtype.itemsize}").nmant + 1):
-                raise InputError(
-                    f"{name!r} holds ids such as {largest:.0f} as floats, which cannot keep all their digits, so "
-                    f"units may have merged. Read it again as text: nw.read does, and so does pandas with "
-                    f"dtype={{{name!r}: str}}."
-                )
+        refuse_rounded(name, values, self.array(name).dtype)
         return codes, values
 
     def decoded(self, name: str, codes: Floats, values: pd.Index) -> Any:
@@ -217,7 +236,8 @@ class Columns:
         values = self.values(name)
         if isinstance(values, pd.Series):
             self._refuse_quantities(name, values)
-            raise InputError(f"{name!r} must hold numbers, but holds text or categories: {some(values.unique())}.")
+            problem = f"{name!r} must hold numbers, but holds text or categories: {some(values.unique())}."
+            raise InputError(self.frame.attrs.get("stray", {}).get(name, problem))
         return self.finite(values, repr(name))
 
     def finite(self, values: Floats, what: str) -> Floats:
@@ -225,22 +245,25 @@ class Columns:
             raise InputError(f"{what} is infinite in {self.where(np.isinf(values))}. Correct or drop those rows.")
         return values
 
-    def refuse_stray_text(self, name: str, values: pd.Series, remedy: str = "", item: bool = False) -> None:
+    def refuse_stray_text(self, name: str, values: Any, remedy: str = "", item: bool = False) -> None:
         """Text may pass for categories only if it is not numbers or quantities, and spells each category one way.
 
-        The answers to an ``item`` may be numbers, bands such as ``3+``, or quantities.
+        A short scale may mix numbers with bands such as ``3+``. The answers to an ``item`` may also be quantities.
         """
         self._refuse_quantities(name, values, remedy, item)
         self._check_labels(name)
 
-    def _refuse_quantities(self, name: str, values: pd.Series, remedy: str = "", item: bool = False) -> None:
+    def _refuse_quantities(self, name: str, values: Any, remedy: str = "", item: bool = False) -> None:
         if isinstance(values.dtype, pd.CategoricalDtype):
             return
         codes, kinds = self._distinct(name)
-        read_as = readings(kinds.tolist())
+        texts = np.asarray(kinds, object).tolist()
+        read_as = readings(texts)
         rows = np.bincount(codes[codes >= 0], minlength=len(kinds))
         amounts = read_as[Reading.NUMBER] | read_as[Reading.QUANTITY]
         if 2 * rows[amounts].sum() <= rows.sum() and 2 * amounts.sum() <= len(kinds):
+            return
+        if are_bands(texts, read_as):
             return
         stray = read_as[Reading.WORD] if item else ~amounts
         if stray.any():

@@ -146,7 +146,8 @@ def nest(columns: Columns, groups: list[Group], ordered: bool) -> tuple[Ints, tu
     for units, ancestor in zip(found, ancestors, strict=True):
         first = np.flatnonzero(np.diff(ancestor[order], prepend=-1))
         ranks = ancestor[order][first]
-        levels.append(Level(units.group, units.ids[ranks], ends[np.append(first, len(order))], ranks))
+        ids = units.ids if len(found) == 1 else units.ids[ranks]
+        levels.append(Level(units.group, ids, ends[np.append(first, len(order))], ranks))
     if (rank[1:] >= rank[:-1]).all():
         return columns.rows, tuple(levels)
     narrow = rank.astype(np.min_scalar_type(len(order)))  # NumPy sorts up to 16 bits by radix, many times faster

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.checks.quantities import Reading, readings
+from nestwise.data.checks.quantities import MOST_POINTS, Reading, readings
 from nestwise.data.frame import Columns, plain
 from nestwise.errors import InputError, some, subject
 
 MOST_CATEGORIES = 30
-MOST_AMOUNTS = 12  # more fractions, percentages or dates than this are measurements, not the points of a scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +72,9 @@ def _numbers(names: list[str], columns: Columns) -> Floats:
 def _categories(name: str, columns: Columns) -> tuple[Ints, Any]:
     codes, kinds = columns.categories(name)
     if kinds.dtype.kind not in "biuf":
-        columns.refuse_stray_text(name, columns.series(name), item=True)
+        columns.refuse_stray_text(name, columns.array(name), item=True)
     measured = kinds.dtype.kind in "fmM" or (kinds.dtype.kind == "O" and readings(kinds)[Reading.QUANTITY].any())
-    if len(kinds) > (MOST_AMOUNTS if measured else MOST_CATEGORIES):
+    if len(kinds) > (MOST_POINTS if measured else MOST_CATEGORIES):
         raise InputError(
             f"The item {name!r} has {len(kinds):,} different values, too many for categories. If it is a measurement, "
             f"give continuous=[{name!r}]; otherwise merge its categories."

@@ -1,18 +1,18 @@
 """Rows that are not data: totals, means and subtotals, and headers below the first."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pyarrow import compute
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.files.numerals import is_number
-from nestwise.data.stored import FEW_TEXTS, Stored, as_array, is_textual
+from nestwise.data.stored import FEW_TEXTS, GLANCE, as_array, as_strings, distinct_enough, is_textual
 from nestwise.errors import InputError, some
 
 _SUMMARY = (
@@ -27,8 +27,7 @@ _MENTION = rf"(?:^|[\s(*_-])(?:{_SUMMARY}|all)(?:$|[\s.:)*_-])|^\s*(?:{_STATISTI
 _QUALTRICS = '{"ImportId"'
 _mentions = re.compile(_MENTION, re.ASCII).search  # as Arrow reads it
 
-_GLANCE = 1000  # cells that show what a column holds
-_LABEL_COLUMNS = 2  # text columns at the left that are searched for labels, even if no model uses them
+LABEL_COLUMNS = 2  # text columns at the left that are searched for labels, even if no model uses them
 _HEADER_ROWS = 3  # survey tools add one or two
 _FOOT = 8  # rows at the end that may be summaries and notes
 _ROUNDING = 0.02  # in SDs: a summary that is rounded more than this cannot be told from a chance match
@@ -40,6 +39,7 @@ _DECIMALS = 6  # more than a summary is compared to
 _HALF_DIGIT = 0.51  # the most that rounding moves a number, in units of its last digit, with a margin
 _CONSTANT = 1e-12  # a column whose SD is a smaller part of its sum does not vary
 _EXACT_SUM = 1e-9  # the relative error of a total that was not rounded
+_NO_ROWS = np.zeros(0, int)
 
 
 class _Text(NamedTuple):
@@ -47,15 +47,27 @@ class _Text(NamedTuple):
 
     name: Any
     cells: Any  # an array
-    kinds: Any  # an array with each of its values at least once
+    kinds: Any  # an array with each of its values at least once, in order of appearance
+
+    @classmethod
+    def of(cls, name: Any, cells: Any, kinds: Any = None) -> "_Text":
+        if kinds is None and cells.dtype == object:  # any objects, even lists, which cannot be hashed
+            kinds = np.array(list(dict.fromkeys(cell for cell in cells if isinstance(cell, str))), object)
+        elif kinds is None:
+            kinds = distinct_enough(cells)
+        return cls(name, cells, np.asarray(kinds, object) if len(kinds) <= FEW_TEXTS else kinds)
 
 
 def refuse_other_rows(
-    frame: pd.DataFrame, used: Iterable[Any], unit: str = "the row with index", stored: Stored | None = None
+    frame: pd.DataFrame,
+    used: Iterable[Any],
+    unit: str = "the row with index",
+    arrays: Mapping[Any, Any] = {},
+    kinds: Mapping[Any, Any] = {},
 ) -> None:
     """Stop at rows that are not data. The message calls a row ``unit``, followed by its index.
 
-    ``stored`` holds the used columns, if a model will go on to factorise them.
+    ``arrays`` and ``kinds`` are the cells and the distinct values of any columns for which the caller has them.
     """
     if len(frame) < 2:
         return
@@ -64,13 +76,17 @@ def refuse_other_rows(
     dtypes = frame.dtypes.tolist()
     in_use = [i for i, name in enumerate(names) if name in wanted]
     textual = [i for i, dtype in enumerate(dtypes) if is_textual(dtype)]
-    texts = [
-        _Text(names[i], stored.array(names[i]), stored.distinct(names[i]).kinds)
-        if stored and names[i] in wanted
-        else _text(frame.iloc[:, i])
-        for i in sorted({*textual[:_LABEL_COLUMNS], *set(textual).intersection(in_use)})
-    ]
-    labels = [*texts, _text(frame.index)] if frame.index.dtype.kind == "O" and frame.index.nlevels == 1 else texts
+
+    def array(i: int) -> Any:
+        return arrays[names[i]] if names[i] in arrays else as_array(frame.iloc[:, i])
+
+    searched = sorted({*textual[:LABEL_COLUMNS], *set(textual).intersection(in_use)})
+    texts = [_Text.of(names[i], array(i), kinds.get(names[i])) for i in searched]
+    labels = (
+        [*texts, _Text.of(None, as_array(frame.index))]
+        if is_textual(frame.index.dtype) and frame.index.nlevels == 1
+        else texts
+    )
 
     def refuse(rows: Ints, finding: str) -> InputError:
         others = f" So {'does' if len(rows) == 2 else 'do'} {some(frame.index[rows[1:]])}." if len(rows) > 1 else ""
@@ -83,57 +99,51 @@ def refuse_other_rows(
         cells = (repr(cell) for text in texts if isinstance(cell := text.cells[rows[0]], str))
         raise refuse(rows, f"holds {some(cells, 3)}, and looks like another header")
     for text in labels:
-        if _mentions_summary(text.kinds) and len(rows := _summary_rows(text.cells, frame, in_use)):
+        rows = _summary_rows(text.cells, frame, in_use) if _mentions_summary(text.kinds) else _NO_ROWS
+        if len(rows) or len(rows := _lone_summaries(text, frame, in_use)):
             raise refuse(rows, f"is labelled {text.cells[rows[0]]!r}, and looks like a summary of other rows")
     numeric = [i for i in in_use if dtypes[i].kind in "iuf"]
-    columns = (stored.array(names[i]) if stored else frame.iloc[:, i] for i in numeric)
-    if len(frame) > _FEW_ROWS and len(numeric) > 1 and _ends_in_totals(columns):
+    if len(frame) > _FEW_ROWS and len(numeric) > 1 and _ends_in_totals(map(array, numeric)):
         raise InputError(f"{unit.capitalize()} {frame.index[-1]} holds the totals of the rows above it. Delete it.")
-
-
-def _text(column: pd.Series | pd.Index) -> _Text:
-    """A column that nothing else factorises. Its cells may be any objects, even lists."""
-    cells = as_array(column)
-    if cells.dtype == object:
-        return _Text(column.name, cells, np.array(list({cell for cell in cells if isinstance(cell, str)}), object))
-    is_quicker = len(cells) > _GLANCE and len(cells[:_GLANCE].unique()) == _GLANCE  # to search all the persons' ids
-    return _Text(column.name, cells, cells if is_quicker else cells.unique())
-
-
-def _strings(cells: Any) -> pa.Array:
-    """Cells as Arrow's text; none of them if they are binary data, which hold no labels."""
-    try:
-        return pa.array(pd.array(cells, "string[pyarrow]", copy=False))
-    except UnicodeError:
-        return pa.nulls(len(cells), pa.string())
 
 
 def _mentions_summary(kinds: Any) -> bool:
     if len(kinds) <= FEW_TEXTS:
-        return any(_mentions(kind.lower()) for kind in np.asarray(kinds, object) if isinstance(kind, str))
-    return bool(compute.any(compute.match_substring_regex(_strings(kinds), _MENTION, ignore_case=True)).as_py())
+        return any(_mentions(kind.lower()) for kind in kinds if isinstance(kind, str))
+    return bool(compute.any(compute.match_substring_regex(as_strings(kinds), _MENTION, ignore_case=True)).as_py())
 
 
 def _header_rows(frame: pd.DataFrame, texts: list[_Text]) -> Ints:
     """Rows that repeat the columns' names, and first rows that hold a survey's questions."""
-    heads = [np.asarray(text.cells[:_GLANCE], object) for text in texts]
-    heads = [np.where(pd.isna(head), None, head).tolist() for head in heads]
-    rows = [row for row in range(min(_HEADER_ROWS, len(frame))) if _holds_questions(frame, heads, row)]
+    rows = []
+    if len(texts) > 1 or any(_opens_with_question(text.kinds) for text in texts):
+        heads = [_head(text.cells) for text in texts]
+        rows = [row for row in range(min(_HEADER_ROWS, len(frame))) if _holds_questions(frame, heads, row)]
     if len(texts) > 1 and all(_equals(text.kinds, text.name).any() for text in texts[:2]):
         rows.extend(np.flatnonzero(_equals(texts[0].cells, texts[0].name) & _equals(texts[1].cells, texts[1].name)))
     return np.array(sorted(set(rows)), int)
 
 
+def _head(cells: Any) -> list[Any]:
+    """The first cells, with None where they are missing."""
+    head = np.array(cells[:GLANCE], object)
+    head[pd.isna(head)] = None
+    return head.tolist()
+
+
+def _opens_with_question(kinds: Any) -> bool:
+    """What it takes for one column of text alone to show a header."""
+    first = (cell for cell in kinds[:_HEADER_ROWS] if isinstance(cell, str))
+    return any(_is_question(cell) or cell.startswith(_QUALTRICS) for cell in first)
+
+
 def _holds_questions(frame: pd.DataFrame, heads: list[list[Any]], row: int) -> bool:
     """Whether a row has text of its own in every column that otherwise holds numbers or a few answers."""
-    cells = [head[row] for head in heads if isinstance(head[row], str)]
-    if len(cells) < 2 and not any(_is_question(cell) or cell.startswith(_QUALTRICS) for cell in cells):
+    cells = [(head[row], head) for head in heads if isinstance(head[row], str)]
+    if not any(head.count(cell) == 1 or cell.startswith(_QUALTRICS) for cell, head in cells):
         return False
     strangers = []
-    for head in heads:
-        cell = head[row]
-        if not isinstance(cell, str):
-            continue
+    for cell, head in cells:
         if cell.startswith(_QUALTRICS):
             return True
         if is_number(cell.strip()):
@@ -144,14 +154,16 @@ def _holds_questions(frame: pd.DataFrame, heads: list[list[Any]], row: int) -> b
             if head.count(cell) > 1:
                 return False
             strangers.append(cell)
-    if any(map(_is_question, strangers)):
+    if not strangers:
+        return False
+    has_numbers = bool(frame.iloc[[row]].select_dtypes("number").notna().any(axis=None))
+    if sum(map(_is_question, strangers)) > has_numbers:  # beside numbers, one question is a person's comment
         return True
     if len(strangers) < 2:
         return False
     if "Response" in strangers:  # SurveyMonkey
         return True
     are_sentences = all(len(cell.split()) >= _SENTENCE for cell in strangers)
-    has_numbers = frame.iloc[[row]].select_dtypes("number").notna().any(axis=None)
     return len(set(strangers)) > 1 and (are_sentences or not has_numbers)  # one person may refuse every question
 
 
@@ -161,13 +173,13 @@ def _is_question(cell: str) -> bool:
 
 def _summary_rows(cells: Any, frame: pd.DataFrame, in_use: list[int]) -> Ints:
     """The rows whose label mentions a summary, if their place or their values bear that out."""
-    texts = _strings(cells)
+    texts = as_strings(cells)
     kinds = texts.drop_null().unique()
     mentions = compute.match_substring_regex(compute.utf8_lower(kinds), _MENTION)
     if not mentions.true_count:
-        return np.zeros(0, int)
+        return _NO_ROWS
     labelled = np.asarray(compute.is_in(texts, kinds.filter(mentions)))
-    others = kinds.filter(compute.invert(mentions))[:_GLANCE].to_pylist()
+    others = kinds.filter(compute.invert(mentions))[:GLANCE].to_pylist()
     among_numbers = _mostly_numbers(others)
     is_key = among_numbers and len(others) >= _FEW_ROWS  # ids or measurements, not the answers to an item
     foot = _foot(frame, labelled)
@@ -184,7 +196,23 @@ def _summary_rows(cells: Any, frame: pd.DataFrame, in_use: list[int]) -> Ints:
         tried = rows[:_FEW_ROWS].tolist()
         if sum(map(sums.summarises, tried)) > _BORNE_OUT * len(tried):
             return rows
-    return np.zeros(0, int)
+    return _NO_ROWS
+
+
+def _lone_summaries(text: _Text, frame: pd.DataFrame, in_use: list[int]) -> Ints:
+    """Last rows that hold the means of the others under a label of their own, whatever it says: National, M, Ø."""
+    if len(frame) <= _FEW_ROWS or not 0 < _REPEATS * len(text.kinds) <= len(frame):
+        return _NO_ROWS
+    last = text.cells[-1]
+    if not isinstance(last, str) or last != str(text.kinds[-1]) or _equals(text.cells[-FEW_TEXTS:], last).sum() > 1:
+        return _NO_ROWS
+    codes = pd.factorize(as_strings(text.cells).to_pandas())[0] + 1
+    labelled = np.bincount(codes)[codes] == 1
+    if not labelled[-1]:
+        return _NO_ROWS
+    labelled[: max(np.flatnonzero(~labelled).max(initial=0), len(frame) - _FOOT)] = False
+    sums = _Sums(_numbers(frame, in_use), labelled)
+    return np.array([row for row in np.flatnonzero(labelled).tolist() if sums.prove(row)], int)
 
 
 def _foot(frame: pd.DataFrame, labelled: Bools) -> int:
@@ -214,6 +242,11 @@ class _Sums:
             if matches and 2 * sum(matches) >= len(matches):
                 return True
         return False
+
+    def prove(self, row: int) -> bool:
+        """Whether a row sums up all the data in so many columns that its label need not say so."""
+        matches = list(self._matches(row, 0, len(self.data)))
+        return sum(matches) >= max(2, _BORNE_OUT * len(matches))
 
     def _matches(self, row: int, first: int, last: int) -> Iterator[bool]:
         """For each column that varies, whether the cell is its sum or mean, to as many decimals as the cell has."""
@@ -248,7 +281,7 @@ def _numbers(frame: pd.DataFrame, positions: list[int]) -> Floats:
     """(rows, columns), with NaN for whatever is not a number."""
     numbers = []
     for column in (frame.iloc[:, i] for i in positions):
-        if column.dtype.kind == "O" and _mostly_numbers(column.iloc[:_GLANCE].dropna().tolist()):
+        if column.dtype.kind == "O" and _mostly_numbers(column.iloc[:GLANCE].dropna().tolist()):
             column = pd.to_numeric(column.astype(object), errors="coerce")
         if column.dtype.kind in "iuf":
             numbers.append(column.to_numpy(float, na_value=np.nan))
@@ -256,8 +289,11 @@ def _numbers(frame: pd.DataFrame, positions: list[int]) -> Floats:
 
 
 def _equals(cells: Any, value: Any) -> Bools:
+    if len(cells) <= FEW_TEXTS:
+        return np.array([isinstance(cell, str) and cell == value for cell in np.asarray(cells, object)], bool)
     return np.asarray(pd.array(cells, cells.dtype, copy=False).isin([value]))
 
 
 def _mostly_numbers(values: list[Any]) -> bool:
-    return 2 * sum(is_number(str(value).strip()) for value in values) > len(values)
+    times = Counter(map(str, values))
+    return 2 * sum(n for text, n in times.items() if is_number(text.strip())) > len(values)

@@ -11,24 +11,42 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from nestwise.data.stored import FEW_TEXTS
+from nestwise.data.stored import FEW_TEXTS, as_strings
 from nestwise.errors import InputError
 
 _TYPESET = str.maketrans("‘’ʼ‐‑–—−", "'''-----", "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff")
-_whole_number = re.compile(r"\+?0*([0-9]+)(?:[.,]0+)?").fullmatch
+_LATIN = "àáâãäåçèéêëìíîïñòóôõöùúûüý"
+_UNACCENTED = str.maketrans(_LATIN, "aaaaaaceeeeiiiinooooouuuuy", "\u0307")  # the dot that İ keeps in lower case
+_LONGEST_CODE = 3  # characters; in longer text an accent is a matter of spelling, but Å may be the category after Z
+_joint = re.compile(r"(?<=[a-z])(?:[-_.,] ?| - )(?=[a-z])")  # St. Mary, St Mary, St-Mary
+_whole_number = re.compile(r"(?:\+|(-))?0*([0-9]+)(?:[.,]0+)?").fullmatch
+_power_of_ten = re.compile(r"[0-9](?:\.[0-9]+)?e\+[01][0-9]").fullmatch  # R writes 100000 as 1e+05
+_shortened = re.compile(r"[0-9](?:[.,][0-9]{1,5})?E\+[12][0-9]").fullmatch
+_SHORTENED_FROM = 1e11  # Excel shows numbers of twelve digits or more as 1.23457E+11, and saves a CSV file so
+_DIGITS_LEFT = 6
 _iso_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?").fullmatch
 # All text that ``meaning`` changes in more than its case and leading zeros.
-_IRREGULAR = r"[^ -~]|^[ +]|[ .]$|  |[.,]0+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_IRREGULAR = (
+    r"""[^ -~]|^[ +'"-]|[ .'"]$|  |[.,]0+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}|[A-Za-z](?:[-_.,] ?| - )[A-Za-z]|[eE]\+"""
+)
 
 
 def meaning(value: Any) -> str:
-    """A value as text that is the same whatever its type, case, blanks, Unicode form, padding or time zone."""
+    """A value as text that is the same whatever its type, case, blanks, accents, padding or time zone."""
     text = str(value)
-    text = " ".join((text.lower() if text.isascii() else _folded(text)).split())
+    if text.isascii() and text.isalnum() and text[0].isalpha():
+        return text.lower()
+    text = " ".join((text.lower() if text.isascii() else folded(text)).split())
+    if text.startswith(("'", '"')):  # a spreadsheet's mark of text, or quotes that were not taken off
+        text = text.strip("'\" ")
+    if len(text) > _LONGEST_CODE and not text.isascii():
+        text = text.translate(_UNACCENTED)
     if text[:1].isalpha():
-        return text.removesuffix(".")
+        return text if text.replace(" ", "").isalnum() else _joint.sub(" ", text.removesuffix("."))
     if number := _whole_number(text):
-        return number[1]
+        return (number[1] or "") + number[2]
+    if _power_of_ten(text) and float(text).is_integer():
+        return str(int(float(text)))
     if _iso_date(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text.upper())
@@ -67,9 +85,8 @@ def _plainly_differ(kinds: Any) -> bool:
     kinds = np.asarray(kinds) if isinstance(kinds, pd.Categorical) else kinds
     if pd.api.types.infer_dtype(kinds) != "string":
         return False
-    try:
-        texts = pa.table([pa.array(kinds)], ["text"])[0].combine_chunks()
-    except UnicodeError:
+    texts = pa.table([as_strings(kinds)], ["text"])[0].combine_chunks()
+    if texts.null_count:
         return False
     irregular = compute.match_substring_regex(texts, _IRREGULAR)
     meanings = pa.array([meaning(text) for text in texts.filter(irregular).to_pylist()], texts.type)
@@ -97,12 +114,39 @@ def refuse_respelled(name: str, new: pd.Index, fitted: pd.Index, deliberate: boo
             )
 
 
+def refuse_rounded(name: str, ids: pd.Index, dtype: Any) -> None:
+    """Stop at ids that have lost digits, so that units may have merged. ``dtype`` is that of their column."""
+    if ids.empty or dtype.kind not in "fOU":
+        return
+    if dtype.kind == "f":
+        largest = np.abs(np.asarray(ids, float)).max()
+        if largest >= 2.0 ** (np.finfo(f"f{dtype.itemsize}").nmant + 1):
+            raise InputError(
+                f"{name!r} holds ids such as {largest:.0f} as floats, which cannot keep all their digits, so "
+                f"units may have merged. Read it again as text: nw.read does, and so does pandas with "
+                f"dtype={{{name!r}: str}}."
+            )
+        if largest < _SHORTENED_FROM:
+            return
+        long = [f"{own:.0f}".rstrip("0") for own in ids.tolist() if own >= _SHORTENED_FROM]
+        example = f"{largest:.5E}" if long and max(map(len, long)) <= _DIGITS_LEFT else None
+    else:
+        spread = np.asarray(ids if len(ids) <= FEW_TEXTS else ids[:: len(ids) // FEW_TEXTS], object)
+        example = next((own for own in spread if isinstance(own, str) and _shortened(own)), None)
+    if example:
+        raise InputError(
+            f"{name!r} holds ids such as {example}, as a spreadsheet shortens long ones, so units may have merged. "
+            "Export them again as text. If they are complete, convert the column to integers."
+        )
+
+
 def same_name(first: object, second: object) -> bool:
     """Whether two column names differ at most in case, blanks and punctuation."""
-    return re.sub(r"[\W_]", "", _folded(str(first))) == re.sub(r"[\W_]", "", _folded(str(second)))
+    return re.sub(r"[\W_]", "", folded(str(first))) == re.sub(r"[\W_]", "", folded(str(second)))
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
+    """In lower case and one Unicode form, without typographic variants and invisible marks."""
     return unicodedata.normalize("NFKC", text).translate(_TYPESET).casefold()
 
 

@@ -1,6 +1,7 @@
 """Decide what each column of a file holds: numbers, ids or words."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,15 +10,17 @@ from pyarrow import compute
 
 from nestwise.data.files import numerals
 from nestwise.data.files.request import Codes, Request, Table
+from nestwise.data.stored import GLANCE, distinct_enough
 from nestwise.errors import InputError, count
 
 _TRUTH = {"True": True, "TRUE": True, "true": True, "False": False, "FALSE": False, "false": False}
-_GLANCE = 1000  # cells looked at to tell that a column is plainly words
+_SHOWN = 40  # characters of a cell in a message
 
 
 def interpret(name: str, table: Table, request: Request) -> tuple[pd.Series, str | None]:
     """A column's values and, if it stays text though it is mostly numbers, the reason."""
-    column, codes = table.columns[name], request.codes(name)
+    column = table.columns[name]
+    codes = request.codes(name)
     if not is_text(column):
         return _without(column, codes), None
 
@@ -25,18 +28,28 @@ def interpret(name: str, table: Table, request: Request) -> tuple[pd.Series, str
     if not table.typed and (plain := _plain_numbers(column, mark)) is not None:
         return _without(plain, codes), None
 
-    cells = column.str.strip()
-    if (missing := cells.isna() | cells.isin(_spellings(codes, table.typed))).any():
-        cells = cells[~missing]
+    missing = _spellings(codes, table.typed)
+    kinds = pd.Series(distinct_enough(column.array))
+    is_tidy = _present(kinds, missing).equals(kinds)
+    cells = column if is_tidy else _present(column, missing)
     if name not in request.numeric and not _mostly_numbers(cells):
         if not table.typed and cells.iloc[0] in _TRUTH and cells.isin(_TRUTH).all():
             cells = cells.map(_TRUTH)
+        elif is_tidy:
+            table.kinds[name] = kinds.array
         return cells.reindex(column.index), None
 
     values, reason = _numbers(name, cells, table, request)
     if reason and name in request.numeric:
         raise InputError(reason)
     return (values if reason else _without(values, codes)).reindex(column.index), reason
+
+
+def _present(column: pd.Series, missing: list[str]) -> pd.Series:
+    """The cells that are not missing, without stray spaces."""
+    cells = column.str.strip()
+    absent = cells.isna() | cells.isin(missing)
+    return cells[~absent] if absent.any() else cells
 
 
 def is_text(column: pd.Series) -> bool:
@@ -54,21 +67,18 @@ def whole_if_exact(column: pd.Series) -> pd.Series:
 def _plain_numbers(column: pd.Series, mark: str | None) -> pd.Series | None:
     """The column as numbers, in the usual case that needs no judgement: no ids, odd spellings or doubtful marks."""
     cells = pa.array(column)
-    if not compute.all(compute.ascii_is_decimal(cells)).as_py():
-        missing = compute.is_in(cells, pa.array(numerals.MISSING, cells.type))
-        cells = compute.if_else(missing, None, cells) if compute.any(missing).as_py() else cells
-    whole = not compute.any(compute.match_substring_regex(cells[:_GLANCE], "[.,eE]")).as_py()
-    if not (whole or mark) or (mark == "," and compute.any(compute.match_substring(cells, ".")).as_py()):
+    glance = _blanked(cells[:GLANCE])  # a cast that fails is slow, so words and gaps are found out early
+    whole = not compute.any(compute.match_substring_regex(glance, "[.,eE]")).as_py()
+    if not (whole or mark) or _cast(glance, whole, mark) is None:
         return None
-    written = compute.replace_substring(cells, ",", ".") if mark == "," else cells
-    try:
-        for part in (written[:_GLANCE], written):  # a cast that fails is slow, so words are found out early
-            values = part.cast("int64" if whole else "float64").to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
+    values = None if glance.null_count else _cast(cells, whole, mark)
+    if values is None or np.isnan(values).any():
+        cells = _blanked(cells)
+        if (values := _cast(cells, whole, mark)) is None:
+            return None
+    if max(np.fmax.reduce(values), -float(np.fmin.reduce(values))) >= numerals.EXACT_INTEGERS:
         return None
-    if (np.abs(values, dtype=float) >= numerals.EXACT_INTEGERS).any():
-        return None
-    if whole or not (values != values.round())[np.isfinite(values)].any():
+    if whole or not any((part != part.round())[np.isfinite(part)].any() for part in (values[:GLANCE], values)):
         from_zero = cells.filter(compute.starts_with(cells, "0"))
         may_be_ids = compute.any(compute.match_substring_regex(from_zero, "^0[^.,]")).as_py()
     else:
@@ -78,8 +88,22 @@ def _plain_numbers(column: pd.Series, mark: str | None) -> pd.Series | None:
     return pd.Series(values, column.index, copy=True)
 
 
+def _blanked(cells: pa.Array) -> pa.Array:
+    return compute.if_else(compute.is_in(cells, pa.array(numerals.MISSING, cells.type)), None, cells)
+
+
+def _cast(cells: pa.Array, whole: bool, mark: str | None) -> Any:
+    """The cells as a NumPy array of numbers; None if one is anything else."""
+    if mark == "," and compute.any(compute.match_substring(cells, ".")).as_py():
+        return None
+    written = compute.replace_substring(cells, ",", ".") if mark == "," else cells
+    with suppress(pa.ArrowInvalid):
+        return written.cast("int64" if whole else "float64").to_numpy(zero_copy_only=False)
+    return None
+
+
 def _all_match(cells: pd.Series, pattern: str) -> bool:
-    return len(cells) > 0 and all(part.str.fullmatch(pattern).all() for part in (cells.iloc[:_GLANCE], cells))
+    return len(cells) > 0 and all(part.str.fullmatch(pattern).all() for part in (cells.iloc[:GLANCE], cells))
 
 
 def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tuple[pd.Series, str | None]:
@@ -87,7 +111,7 @@ def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tup
 
     def first(offenders: pd.Series) -> str:
         cell = offenders.iloc[0]
-        shown = cell if len(cell) <= 40 else cell[:40] + "…"
+        shown = cell if len(cell) <= _SHOWN else cell[:_SHOWN] + "…"
         return f"{table.unit} {offenders.index[0]} holds {shown!r}"
 
     def as_text(why: str) -> tuple[pd.Series, str]:
@@ -99,7 +123,8 @@ def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tup
     others = cells[~cells.str.fullmatch("[0-9]+")]
     blanks = others.index[others.str.lower().isin(numerals.MISSING_AMONG_NUMBERS)]
     if len(blanks):
-        cells, others = cells.drop(blanks), others.drop(blanks)
+        cells = cells.drop(blanks)
+        others = others.drop(blanks)
 
     if name not in request.numeric and len(cells):
         if len(ids := _ids(cells)):
@@ -107,7 +132,8 @@ def _numbers(name: str, cells: pd.Series, table: Table, request: Request) -> tup
         if table.typed:
             return as_text(f"the file stores it so, and {first(cells)}")
 
-    mark, doubtful = request.decimal, cells.iloc[:0]
+    mark = request.decimal
+    doubtful = cells.iloc[:0]
     if mark is None:
         mark, doubtful = numerals.decimal_mark(cells, table.marks, table.separator)
     stray = others[~others.str.fullmatch(numerals.NUMBER[mark])]
@@ -146,7 +172,7 @@ def _dotted_ids(cells: pd.Series) -> pd.Series:
 
 def _mostly_numbers(cells: pd.Series) -> bool:
     """Whether at least half of the cells, or of the distinct values, are meant as numbers."""
-    glance = cells.iloc[:: len(cells) // _GLANCE + 1]
+    glance = cells.iloc[:: len(cells) // GLANCE + 1]
     glance = glance[~glance.str.lower().isin(numerals.MISSING_AMONG_NUMBERS)]
     if glance.empty:
         return True

@@ -37,7 +37,8 @@ def read_delimited(path: Path, request: Request) -> Table:
     text = _utf8(path.read_bytes(), request.encoding)
     separator = request.separator
     if declared := _DECLARATION.match(text):
-        text, separator = text[declared.end() :], separator or declared[1].decode("latin-1")
+        text = text[declared.end() :]
+        separator = separator or declared[1].decode("latin-1")
     separator = _sniff(text, request) if separator is None else _checked(separator)
     if separator == " ":
         text = b"\n".join(map(_single_spaced, text.split(b"\n")))
@@ -67,6 +68,8 @@ def _utf8(raw: bytes, encoding: str | None) -> bytes:
 
 def _recoded(raw: bytes) -> bytes | None:
     """The first usual encoding that fits. Ranking them by how much they resemble prose garbles tables."""
+    if raw.isascii() and b"\0" not in raw:
+        return raw
     fits = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf"))
     fit = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
     return None if fit is None else raw if fit.encoding == "utf_8" else str(fit).encode()
@@ -221,10 +224,13 @@ def _parse(
 
 def _filled(batch: pa.RecordBatch) -> Ints:
     """How many cells of each row are not blank, counted until every row has two."""
-    filled = np.zeros(len(batch), int)
+    filled = np.zeros(len(batch), np.int8)
     for cells in batch.columns:
-        filled += (compute.binary_length(cells).to_numpy() > 0) & ~np.asarray(compute.utf8_is_space(cells))
-        if (filled >= 2).all():
+        filled += compute.binary_length(cells).to_numpy() > 0
+        characters = np.frombuffer(cells.buffers()[-1], np.int8)  # signed, so those beyond ASCII are negative
+        if characters.min(initial=127) <= ord(" "):
+            filled -= np.asarray(compute.utf8_is_space(cells))
+        if (np.minimum(filled, 2, out=filled) == 2).all():
             break
     return filled
 

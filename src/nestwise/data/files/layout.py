@@ -10,7 +10,8 @@ from nestwise.errors import InputError, count, some
 
 Row = tuple[int, list[str]]  # a line or row number, and its cells
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 50, 2000  # a sample has at least this many of both
+_SAMPLE_ROWS = 50  # a sample has at least so many rows
+_SAMPLE_CELLS = 2000  # and so many cells
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ def data_rows(rows: Iterable[Row], layout: Layout, unit: str) -> Iterator[Row]:
             notes.append(row)
         else:
             yield from (_complete(own, layout.width, unit) for own in (*notes, row))
-            notes, gap = [], False
+            notes = []
+            gap = False
 
 
 def _complete(row: Row, width: int, unit: str) -> Row:
@@ -135,4 +137,4 @@ def _lead(cells: list[str]) -> str:
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return sum(map(bool, map(str.strip, cells)))

@@ -83,14 +83,17 @@ def read(
     with unpacked(file) as (contents, kind):
         table = _load(contents, kind, request)
 
-    values, stray = {}, {}
+    values = {}
+    stray = {}
     for name in request.select(table.known):
         values[name], reason = interpret(name, table, request)
         if reason:
             stray[name] = reason
     frame = pd.DataFrame(values, copy=False)
     unwanted = {name: column for name, column in table.columns.items() if name not in values}
-    refuse_other_rows(pd.DataFrame(unwanted | values, copy=False) if unwanted else frame, values, table.unit)
+    refuse_other_rows(
+        pd.DataFrame(unwanted | values, copy=False) if unwanted else frame, values, table.unit, kinds=table.kinds
+    )
     frame.index = pd.RangeIndex(len(frame))
     frame.attrs = {
         "variable_labels": table.variable_labels,

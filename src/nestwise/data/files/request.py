@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -71,5 +72,6 @@ class Table:
     typed: bool = False  # whether the format itself says which columns are text
     separator: str | None = None
     marks: frozenset[str] = frozenset()  # the decimal marks that the first rows prove
+    kinds: dict[str, Any] = field(default_factory=dict)  # the distinct values of words, once `interpret` has them
     variable_labels: dict[str, str] = field(default_factory=dict)
     value_labels: dict[str, dict[float | str, str]] = field(default_factory=dict)

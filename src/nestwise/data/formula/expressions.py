@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.frame import Columns
 from nestwise.errors import InputError
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
 TEXT = r"\"[^\"]*\"|'[^']*'"
 MOST_COLUMNS = 50  # of one polynomial or spline
+MOST_NODES = 200  # of one expression's tree, which is evaluated by recursion
 CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 SHORT_CONSTANTS = {"T": True, "F": False}  # only as a function's option; anywhere else they are columns
 ELEMENTWISE = {name: getattr(np, name) for name in ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")}
@@ -63,7 +64,8 @@ SYNTAX = (
 
 @dataclass(frozen=True)
 class Categories:
-    values: pd.Series
+    codes: Ints
+    kinds: Any  # sorted
     reference: Any = None
 
 
@@ -124,11 +126,11 @@ class Expression:
     def evaluate(self, columns: Columns, memory: dict[str, Any]) -> Any:
         """Numbers (n,) or (n, k), or ``Categories``."""
         if self.is_column:
-            values = columns.values(self.variables[0])
-            if isinstance(values, pd.Series):
-                columns.refuse_stray_text(self.text, values, f", or write C({self.text}) for categories")
-                return Categories(values)
-            return columns.finite(values, repr(self.text))
+            name = self.variables[0]
+            if not columns.holds_categories(name):
+                return columns.numbers(name)
+            columns.refuse_stray_text(name, columns.array(name), f", or write C({self.text}) for categories")
+            return Categories(*columns.categories(name))
         try:
             with np.errstate(all="ignore"):
                 result = self._value(self.tree, columns, memory)
@@ -192,7 +194,8 @@ def _call(function: str, arguments: list[Any], options: dict[str, Any], state: d
     if function == "C":
         if any(np.ndim(value) for value in (*arguments[1:], *options.values())):
             raise ValueError("the reference must be one category, in quotes if it is text")
-        return Categories(pd.Series(arguments[0]), *arguments[1:], **options)
+        codes, kinds = pd.factorize(pd.Series(arguments[0]), sort=True)
+        return Categories(codes, kinds, *arguments[1:], **options)
     if function not in LEARNING:
         if len(arguments) > 1 or options:
             raise ValueError(f"{function}() takes one argument")
@@ -221,7 +224,8 @@ def expression(text: str) -> Expression:
 
     def rename(match: re.Match[str]) -> str:
         """Any column name becomes a Python name, even ``class`` or ``read.score``."""
-        name, following = match["name"], match["following"]
+        name = match["name"]
+        following = match["following"]
         if name is None:
             return "**" if match[0] == "^" else match[0]
         if following and "(" in following and name not in FUNCTIONS:
@@ -246,6 +250,6 @@ def expression(text: str) -> Expression:
     names = {*FUNCTIONS, *(f"v{position}" for position in range(len(variables)))}
     nodes = list(ast.walk(tree))
     known = all(isinstance(node, (*SYNTAX, *OPERATORS)) and getattr(node, "id", "C") in names for node in nodes)
-    if not (known and variables) or len(nodes) > 200:
+    if not (known and variables) or len(nodes) > MOST_NODES:
         raise InputError(f"The formula's {text!r} must be simple arithmetic on at least one column.")
     return Expression(text, tree, tuple(variables))

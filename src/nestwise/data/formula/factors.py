@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from nestwise.arrays import Bools, Floats
 from nestwise.data.formula.expressions import Categories, Expression
@@ -14,7 +13,9 @@ from nestwise.data.frame import Columns, plain
 from nestwise.errors import InputError, some, unknown
 
 NO_ROW = -2  # a code that no row has; −1 is that of a missing value
-NUMBERS, LOGICAL = "numbers", "logical"  # what is remembered of a factor that has no list of categories
+# What is remembered of a factor that has no list of categories.
+NUMBERS = "numbers"
+LOGICAL = "logical"
 
 
 class Piece(NamedTuple):
@@ -67,7 +68,8 @@ class Evaluated:
 
     def columns(self, contrasts: bool) -> list[Coded]:
         """With ``contrasts``, the reference category has none."""
-        factor, values = self.factor, self.values
+        factor = self.factor
+        values = self.values
         if values.ndim > 1:
             return [Coded(Piece(factor, f"{factor.text}[{n}]"), column) for n, column in enumerate(values.T, 1)]
         if not self.codes or (self.logical and contrasts):
@@ -106,8 +108,7 @@ def _categories(factor: Expression, found: Categories, memory: dict[Any, Any]) -
     """Each row's code, and the code of each of the fitted categories."""
     if not isinstance(memory.get(factor, []), list):
         raise InputError(f"{factor.text!r} held numbers in the fitted data, but holds text or categories here.")
-    codes, kinds = pd.factorize(found.values, sort=True)
-    present = [plain(level) for level in kinds]
+    present = [plain(level) for level in found.kinds.tolist()]
     if factor not in memory:
         if len(present) < 2:
             raise _constant(factor)
@@ -118,7 +119,7 @@ def _categories(factor: Expression, found: Categories, memory: dict[Any, Any]) -
     code_of = {level: code for code, level in enumerate(present)}
     if unseen := code_of.keys() - set(levels):
         raise InputError(f"{factor.text!r} has categories that the model was not fitted to: {some(unseen)}.")
-    return codes, {level: code_of.get(level, NO_ROW) for level in levels}
+    return found.codes, {level: code_of.get(level, NO_ROW) for level in levels}
 
 
 def _constant(factor: Expression) -> InputError:

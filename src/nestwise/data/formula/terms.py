@@ -13,7 +13,9 @@ from nestwise.errors import InputError
 Term = tuple[Expression, ...]  # the factors of an interaction; none for the intercept
 Group = tuple[str, ...]  # the columns that together identify a unit
 
-MOST_CHARACTERS, MOST_DEPTH, MOST_TERMS = 20_000, 20, 2_000
+MOST_CHARACTERS = 20_000
+MOST_DEPTH = 20  # of brackets
+MOST_TERMS = 2_000
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def parse(text: str) -> Formula:
             after = sides[1][last + 1 :].lstrip()
             if before[-1:] not in "+" or after[:1] not in "+-" or "".join(pieces[1:-1]) or len(pieces) > 3:
                 raise InputError(f"Add each random term with +, as in 'y ~ x + (x | school)'. Got {text!r}.")
-            fixed, position = fixed + before.removesuffix("+"), last + 1
+            fixed += before.removesuffix("+")
+            position = last + 1
             random += [RandomTerm(_terms(pieces[0]), group, len(pieces) == 2) for group in _groups(pieces[-1])]
     fixed += sides[1][position:]
     outcome = expression(sides[0])
@@ -132,7 +135,8 @@ def _terms(text: str) -> tuple[Term, ...]:
     from formulaic.errors import FormulaicError
 
     factors: dict[Expression, str] = {}
-    algebra, position = "", 0
+    algebra = ""
+    position = 0
     while match := re.compile(rf"({NAME})(\s*\()?").search(text, position):
         end = match.end()
         if match[2]:

@@ -68,7 +68,8 @@ class Survey:
         for name, value in check_options(Survey, vars(self)).items():
             object.__setattr__(self, name, value)
         lengths = {len(columns) for columns in (self.plausible_values or {}).values()}
-        zones, replicates = self.jackknife_zone, self.replicate_weights
+        zones = self.jackknife_zone
+        replicates = self.replicate_weights
         faults = {
             "Give within_weight or total_weight, not both.": self.within_weight and self.total_weight,
             "Every variable needs the same number of plausible values.": len(lengths) > 1 or 0 in lengths,

@@ -115,7 +115,8 @@ class Replication:
 
     @cached_property
     def _zones(self) -> Zones:
-        survey, sample = self.survey, self.sample
+        survey = self.survey
+        sample = self.sample
         assert survey.jackknife_zone and survey.jackknife_half
         persons = sample.by_unit(sample.persons, [survey.jackknife_zone, survey.jackknife_half], "design column")
         half = persons.numbers(survey.jackknife_half)

@@ -166,7 +166,8 @@ class Weighting:
 
     @cached_property
     def units(self) -> SamplingUnits:
-        sample, survey = self.sample, self.survey
+        sample = self.sample
+        survey = self.survey
         top = sample.levels[-1] if sample.levels else None
         first = sample.rows[sample.top_rows[:-1]]
         names = [name for name in (survey.strata, survey.psu) if name]
@@ -220,12 +221,14 @@ class Weighting:
             above = np.add.reduceat(mass * factors, runs[:-1], axis=1) / total
             spread = np.repeat(above, np.diff(runs), axis=1)
             tiers[tier] = self.raw[tier] * np.divide(factors, spread, out=np.ones_like(spread), where=spread > 0)
-            factors, mass = above, total
+            factors = above
+            mass = total
         tiers[-1] = self.raw[-1] * factors
         return tiers
 
     def facts(self) -> list[tuple[str, str]]:
-        survey, clusters = self.survey, self.sample.clusters
+        survey = self.survey
+        clusters = self.sample.clusters
         if not survey.weight_columns:
             return []
         if self.ignored == len(self.raw):
