@@ -16,6 +16,10 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.numerics.lazy import lazy
 from nestwise.engine.numerics.stacks import factorise, inner, left, outer, solve_lower
 
+JITTER = 1e-12  # the share of each variance that is added to it, to outweigh rounding
+NEARLY_NOTHING = 1e-9  # keeps a curvature positive and finite for a class without units
+LEAST_RELIABILITY = 0.1  # a variance near zero has almost no curvature, and steps by that would be far too long
+
 
 @dataclass(frozen=True)
 class CholeskyPattern:
@@ -50,22 +54,25 @@ class CholeskyPattern:
 
 def lower_root(covariance: Floats) -> Floats:
     """Cholesky factors of a batch of matrices, which may be singular to within rounding."""
-    return np.linalg.cholesky(covariance * (1 + 1e-12 * np.eye(covariance.shape[-1])))
+    return np.linalg.cholesky(covariance * (1 + JITTER * np.eye(covariance.shape[-1])))
 
 
 def root_curvature(precision: Floats, root: Floats, mass: Floats) -> Floats:
     """A rough curvature by each entry of Λ, from the sum of Z'V⁻¹Z over units of so much mass."""
-    rooted, total = precision @ root, mass[:, None, None] + 1e-9
+    rooted = precision @ root
+    total = mass[:, None, None] + NEARLY_NOTHING
     reliability = (root * rooted).sum(axis=1, keepdims=True) / total
-    own = np.abs(precision.diagonal(axis1=1, axis2=2))[..., None] + 1e-9
-    return own * (reliability + 0.1) + rooted**2 / total
+    own = np.abs(precision.diagonal(axis1=1, axis2=2))[..., None] + NEARLY_NOTHING
+    return own * (reliability + LEAST_RELIABILITY) + rooted**2 / total
 
 
 class Absorbed:
     """Units whose effects have been integrated out. ``root`` is Λ (batch, q, q); the rest are stacks."""
 
     def __init__(self, zz: Floats, zr: Floats, root: Floats) -> None:
-        self.zz, self.zr, self.root = zz, zr, root
+        self.zz = zz
+        self.zr = zr
+        self.root = root
         rotated = left(root.mT, zz)
         self._factor = root.mT[:, None] @ rotated
         self.log_determinant = np.log(factorise(self._factor))  # (batch, units)

@@ -11,8 +11,13 @@ import numpy as np
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.linear.absorption import CholeskyPattern
 
-ROWS_AT_ONCE = 1 << 16
+ROWS_AT_ONCE = 1 << 16  # bounds the weighted copy of the columns
 NUMBERS_AT_ONCE = 1 << 19  # in one stack
+
+# Correlated effects are poorly determined by few units, or by small ones unless there are very many.
+FEW_UNITS = 5  # per parameter of Λ
+MANY_UNITS = 500  # likewise
+FEW_CHILDREN = 1.5  # per effect, in the average unit
 
 Batched = TypeVar("Batched", bound=Callable[[Floats], Any])
 
@@ -48,12 +53,14 @@ class Hierarchy:
         """Whether some level has so little data on its effects that the likelihood may have several peaks."""
         for factor, offsets in zip(self.factors, self.offsets, strict=True):
             units = len(offsets) - 1
-            small = offsets[-1] < 1.5 * factor.order * units and units < 500 * factor.size
-            if factor.order > 1 and (small or units < 5 * factor.size):
+            small = offsets[-1] < FEW_CHILDREN * factor.order * units
+            few = units < (MANY_UNITS if small else FEW_UNITS) * factor.size
+            if factor.order > 1 and few:
                 return True
         return False
 
     def roots(self, theta: Floats) -> list[Floats]:
+        """Each level's Λ: (batch, q, q)."""
         ends = accumulate(factor.size for factor in self.factors)
         return [f.root(theta[:, end - f.size : end]) for f, end in zip(self.factors, ends, strict=True)]
 

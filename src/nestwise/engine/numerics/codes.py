@@ -5,17 +5,23 @@ from pandas import factorize
 
 from nestwise.arrays import Floats, Ints
 
+SMALL = 2**24  # whole numbers under this serve as their own codes
+MOST_CODES = 2**62  # combined codes are renumbered before they can overflow
+
 
 def distinct(*columns: Floats) -> Ints:
     """Codes of the distinct rows, in order of appearance. Hashing is far quicker than sorting rows."""
-    codes, bound = np.zeros(len(columns[0]), np.int64), 1
+    codes = np.zeros(len(columns[0]), np.int64)
+    bound = 1
     for column in columns:
-        small = column.dtype.kind in "iu" and column.min() >= 0 and column.max() < 2**24
+        small = column.dtype.kind in "iu" and column.min() >= 0 and column.max() < SMALL
         part = column if small else factorize(column, use_na_sentinel=False)[0]
         size = int(part.max()) + 1
-        if bound * size >= 2**62:
-            codes, bound = factorize(codes)[0], len(codes)
-        codes, bound = codes * size + part, bound * size
+        if bound * size >= MOST_CODES:
+            codes = factorize(codes)[0]
+            bound = len(codes)
+        codes = codes * size + part
+        bound *= size
     return factorize(codes)[0]
 
 

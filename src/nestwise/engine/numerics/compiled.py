@@ -33,9 +33,8 @@ _SETTINGS: dict[str, Any] = {
 def kernel(function: Function) -> Function:
     """Compile on first use."""
     compiled = numba.njit(nogil=True, **_SETTINGS)(function)
-    with suppress(
-        RuntimeError, OSError
-    ):  # no folder is writable or the source is zipped, so each process compiles anew
+    # If no folder is writable or the source is zipped, each process compiles anew.
+    with suppress(RuntimeError, OSError):
         compiled._cache = KernelCache(function)  # as `enable_caching` does with Numba's own
     return cast(Function, compiled)
 
@@ -100,7 +99,7 @@ def _keep_freed_memory() -> None:
     Without this block, it hands each evaluation's temporaries back to the system, and faulting them in again doubles
     a fit's time.
     """
-    np.empty(30 << 20, np.uint8)
+    np.empty(30 << 20, np.uint8)  # glibc's rule holds only for blocks up to 32 MiB
 
 
 @cache

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Bools, Floats
 
 Blocks = dict[str, Floats]  # named parameter arrays, each with a leading axis of starts
 
@@ -34,3 +34,7 @@ class Layout:
         for name, view in self.split(theta).items():
             view[...] = blocks.get(name, 0.0)
         return theta
+
+    def mask(self, *names: str) -> Bools:
+        """(size,): which coordinates lie in the named blocks."""
+        return self.join(dict.fromkeys(names, np.ones(1)), 1)[0] > 0

@@ -35,14 +35,14 @@ def summed_outer(a: Floats, b: Floats) -> Floats:
 
 def pooled_inner(a: Floats, b: Floats, offsets: Ints) -> Floats:
     """The sum of a' b over each parent's units: (batch, columns of a, columns of b, parents)."""
-    if len(offsets) == 2:
+    if len(offsets) == 2:  # one parent
         return (a @ b.mT).sum(axis=1)[..., None]
     return _pooled_inner(np.ascontiguousarray(a), np.ascontiguousarray(b), offsets)
 
 
 def times_parent(a: Floats, b: Floats, offsets: Ints) -> Floats:
     """a b, where b holds one matrix per parent."""
-    if len(offsets) == 2:
+    if len(offsets) == 2:  # one parent
         return b[:, None, :, :, 0].mT @ a
     return _times_parent(a, b, offsets)
 
@@ -56,7 +56,8 @@ def _product(a: Floats, b: Floats, flip_a: bool, flip_b: bool) -> Floats:
 
 @kernel
 def _multiply(out: Floats, a: Floats, b: Floats, flip_a: bool, flip_b: bool) -> None:
-    (batch, rows, columns, n), depth = out.shape, a.shape[1] if flip_a else a.shape[2]
+    batch, rows, columns, n = out.shape
+    depth = a.shape[1] if flip_a else a.shape[2]
     for s in range(batch):
         sa, sb = min(s, len(a) - 1), min(s, len(b) - 1)
         for r in range(rows):
@@ -67,7 +68,8 @@ def _multiply(out: Floats, a: Floats, b: Floats, flip_a: bool, flip_b: bool) -> 
                     b1, b2, b3, b4 = (c, k, c, other) if flip_b else (k, c, other, c)
                     for i in range(n):
                         second = a[sa, a3, a4, i] * b[sb, b3, b4, i] if other > k else 0.0
-                        out[s, r, c, i] = (out[s, r, c, i] if k else 0.0) + a[sa, a1, a2, i] * b[sb, b1, b2, i] + second
+                        so_far = out[s, r, c, i] if k else 0.0
+                        out[s, r, c, i] = so_far + a[sa, a1, a2, i] * b[sb, b1, b2, i] + second
 
 
 @kernel

@@ -13,10 +13,22 @@ import numpy as np
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.numerics.compiled import kernel, subkernel
 
-MEMORY = 24
-RUNNING, ARRIVED, STALLED = 0, 1, 2
-VALUE, STEP, SLOPE, BOOST = range(4)
-STATUS, PAIRS, REFUSALS = range(3)
+MEMORY = 24  # the steps from which BFGS learns the curvature
+ENOUGH_GAIN = 1e-4  # Armijo's condition: the share of the predicted gain that a step must make
+ROUNDING = 1e-13  # the relative error of a value
+OVERSHOOT = 0.8  # a step without a gain counts unless its end slopes down by this share of its start's rise
+LEAST_BEND = 1e-6  # a step shows a curvature only if the slope fell by this share
+MOST_SCALE = 10.0  # how far the last step may overrule the objective's own curvature
+BOOST_GROWTH = 3.0  # while the slope keeps growing, each step is so much longer than the last
+MOST_BOOST = 1e4  # up to this multiple of the BFGS step
+MOST_REFUSALS = 8  # then the learnt curvature is dropped; after as many more, the start has stalled
+LEAST_CUT, MOST_CUT = 0.1, 0.5  # what is left of a refused step, so that it neither vanishes nor stays
+MOST_CHANGE = 0.5  # a step moves a coordinate by at most 1, or by this share of its size
+
+RUNNING, ARRIVED, STALLED = range(3)
+VALUE, STEP, SLOPE, BOOST = range(4)  # a start's numbers
+UNTRIED = (-np.inf, 0.0, 0.0, 1.0)  # those before its first evaluation
+STATUS, PAIRS, REFUSALS = range(3)  # and its counts
 
 
 class Evaluation(NamedTuple):
@@ -36,12 +48,14 @@ class Ascent:
     """
 
     def __init__(self, objective: Objective, starts: Floats, noise: float = 0.0, lockstep: bool = False) -> None:
-        self.objective, self.noise, self.lockstep = objective, noise, lockstep
+        self.objective = objective
+        self.noise = noise
+        self.lockstep = lockstep
         self.theta = np.array(starts, dtype=float, order="C")
         n, size = self.theta.shape
         self._vectors = np.zeros((n, 3, size))  # gradient, inverse curvature, direction
         self._pairs = np.empty((n, MEMORY, 2 * size + 1))  # a step, the change of gradient it made, and their product
-        self._numbers = np.tile([-np.inf, 0.0, 0.0, 1.0], (n, 1))
+        self._numbers = np.tile(UNTRIED, (n, 1))
         self._counts = np.zeros((n, 3), dtype=np.int64)
         self._trial = self.theta.copy()
 
@@ -55,8 +69,11 @@ class Ascent:
 
     def resume(self, objective: Objective, starts: Floats, noise: float) -> None:
         """Go on from nearby points, on a nearly equal objective, with what has been learnt of the curvature."""
-        self.objective, self.noise, self._trial[:] = objective, noise, starts
-        self._numbers[:], self._counts[:, STATUS] = [-np.inf, 0.0, 0.0, 1.0], RUNNING
+        self.objective = objective
+        self.noise = noise
+        self._trial[:] = starts
+        self._numbers[:] = UNTRIED
+        self._counts[:, STATUS] = RUNNING
 
     def run(self, steps: int, tolerance: float, among: Ints | None = None) -> "Ascent":
         """Climb until the predicted gain is under ``tolerance``, for at most ``steps`` evaluations."""
@@ -87,12 +104,16 @@ def _dot(a: Floats, b: Floats) -> float:
 @subkernel
 def _aim(vectors: Floats, pairs: Floats, stored: int, shares: Floats) -> None:
     """Set the direction to the BFGS inverse Hessian times the gradient."""
-    gradient, inverse, direction = vectors[0], vectors[1], vectors[2]
-    size, used = np.uint64(len(gradient)), min(stored, MEMORY)
+    gradient = vectors[0]
+    inverse = vectors[1]
+    direction = vectors[2]
+    size = np.uint64(len(gradient))
+    used = min(stored, MEMORY)
     for i in range(size):
         direction[i] = gradient[i]
     for back in range(used):
-        slot, total = (stored - 1 - back) % MEMORY, 0.0
+        slot = (stored - 1 - back) % MEMORY
+        total = 0.0
         for i in range(size):
             total += pairs[slot, i] * direction[i]
         shares[back] = share = total / pairs[slot, -1]
@@ -100,14 +121,16 @@ def _aim(vectors: Floats, pairs: Floats, stored: int, shares: Floats) -> None:
             direction[i] -= share * pairs[slot, size + i]
     scale = 1.0
     if used:
-        slot, length = (stored - 1) % MEMORY, 0.0
+        slot = (stored - 1) % MEMORY
+        length = 0.0
         for i in range(size):
             length += pairs[slot, size + i] ** 2 * inverse[i]
-        scale = min(pairs[slot, -1] / length, 10.0)
+        scale = min(pairs[slot, -1] / length, MOST_SCALE)
     for i in range(size):
         direction[i] *= scale * inverse[i]
     for back in range(used - 1, -1, -1):
-        slot, total = (stored - 1 - back) % MEMORY, 0.0
+        slot = (stored - 1 - back) % MEMORY
+        total = 0.0
         for i in range(size):
             total += pairs[slot, size + i] * direction[i]
         share = shares[back] - total / pairs[slot, -1]
@@ -131,42 +154,58 @@ def _advance(
     noise: float,
 ) -> None:
     """Accept or refuse each active start's trial point, and choose its next one."""
-    size, shares = theta.shape[1], np.empty(MEMORY)
+    size = theta.shape[1]
+    shares = np.empty(MEMORY)
     for row in range(len(active)):
         s = active[row]
-        gradient, inverse, direction = vectors[s, 0], vectors[s, 1], vectors[s, 2]
-        step, slope = numbers[s, STEP], numbers[s, SLOPE]
-        gain, slope_there = values[row] - numbers[s, VALUE], _dot(gradients[row], direction)
+        gradient = vectors[s, 0]
+        inverse = vectors[s, 1]
+        direction = vectors[s, 2]
+        step = numbers[s, STEP]
+        slope = numbers[s, SLOPE]
+        gain = values[row] - numbers[s, VALUE]
+        slope_there = _dot(gradients[row], direction)
         finite = abs(values[row]) + abs(slope_there) < np.inf
+        gained = gain >= ENOUGH_GAIN * step * slope
         # Within the noise of the values, the slopes at both ends decide.
-        level = gain >= -noise - 1e-13 * abs(values[row]) and slope_there > -0.8 * slope
-        if finite and (gain >= 1e-4 * step * slope or level):
-            if step > 0 and slope - slope_there > 1e-6 * slope:
+        no_loss = gain >= -noise - ROUNDING * abs(values[row])
+        short_of_far_side = slope_there > -OVERSHOOT * slope
+        out_of_tries = counts[s, REFUSALS] >= MOST_REFUSALS
+        if finite and (gained or (no_loss and short_of_far_side)):
+            if step > 0 and slope - slope_there > LEAST_BEND * slope:
                 pair = pairs[s, counts[s, PAIRS] % MEMORY]
                 for i in range(size):
-                    pair[i], pair[size + i] = step * direction[i], (gradient[i] - gradients[row, i]) * (inverse[i] > 0)
+                    pair[i] = step * direction[i]
+                    pair[size + i] = (gradient[i] - gradients[row, i]) * (inverse[i] > 0)
                 pair[-1] = _dot(pair[:size], pair[size:])
                 counts[s, PAIRS] += 1
                 numbers[s, BOOST] = 1.0
             elif step > 0:  # the slope grew: stride out
-                numbers[s, BOOST] = min(3 * numbers[s, BOOST], 1e4)
+                numbers[s, BOOST] = min(BOOST_GROWTH * numbers[s, BOOST], MOST_BOOST)
             for i in range(size):
-                theta[s, i], gradient[i], inverse[i] = trial[s, i], gradients[row, i], 1 / curvatures[row, i]
-            numbers[s, VALUE], counts[s, REFUSALS] = values[row], 0
-        elif step == 0 or (counts[s, REFUSALS] >= 8 and counts[s, PAIRS] == 0):
+                theta[s, i] = trial[s, i]
+                gradient[i] = gradients[row, i]
+                inverse[i] = 1 / curvatures[row, i]
+            numbers[s, VALUE] = values[row]
+            counts[s, REFUSALS] = 0
+        elif step == 0 or (out_of_tries and counts[s, PAIRS] == 0):
             counts[s, STATUS] = STALLED
             continue
-        elif counts[s, REFUSALS] >= 8:
-            counts[s, PAIRS], counts[s, REFUSALS], numbers[s, BOOST] = 0, 0, 1.0
+        elif out_of_tries:
+            counts[s, PAIRS] = 0
+            counts[s, REFUSALS] = 0
+            numbers[s, BOOST] = 1.0
         else:
-            peak = 0.5 * step * slope / (step * slope - gain) if finite else 0.0
+            peak = 0.5 * step * slope / (step * slope - gain) if finite else 0.0  # of the parabola
             counts[s, REFUSALS] += 1
-            step *= min(max(peak, 0.1), 0.5)
+            step *= min(max(peak, LEAST_CUT), MOST_CUT)
         if counts[s, REFUSALS] == 0:
             _aim(vectors[s], pairs[s], counts[s, PAIRS], shares)
-            numbers[s, SLOPE], step = _dot(gradient, direction), numbers[s, BOOST]
+            numbers[s, SLOPE] = _dot(gradient, direction)
+            step = numbers[s, BOOST]
             for i in range(size):
-                step = min(step, max(1.0, 0.5 * abs(theta[s, i])) / abs(direction[i]))
+                furthest = max(1.0, MOST_CHANGE * abs(theta[s, i]))
+                step = min(step, furthest / abs(direction[i]))
             if not numbers[s, SLOPE] > tolerance:
                 counts[s, STATUS] = ARRIVED
         numbers[s, STEP] = step

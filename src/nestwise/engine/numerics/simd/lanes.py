@@ -16,6 +16,8 @@ from nestwise.arrays import Floats
 from nestwise.engine.numerics.compiled import kernel
 from nestwise.engine.numerics.simd.vectors import WIDTH, Builder, Vector, assemble, intrinsic
 
+__all__ = ["WIDTH", "collect", "deposit", "from_lanes", "in_lanes", "lanes", "lanes_like", "numbers", "view"]
+
 
 def in_lanes(batch: Floats) -> Floats:
     groups = _interleave(np.ascontiguousarray(batch, float).reshape(len(batch), batch.size // len(batch)))
@@ -113,7 +115,8 @@ def deposit(_: Any, values: Any, places: Any, row: Any, shift: Any, vector: Any)
 @kernel
 def _interleave(batch: Floats) -> Floats:
     groups = np.empty(((len(batch) + WIDTH - 1) // WIDTH, batch.shape[1], WIDTH))
-    out, places = lanes(groups), np.empty((1, WIDTH), np.intp)
+    out = lanes(groups)
+    places = np.empty((1, WIDTH), np.intp)
     for g in range(len(out)):
         for position in range(WIDTH):
             places[0, position] = min(g * WIDTH + position, len(batch) - 1) * batch.shape[1]
@@ -126,7 +129,8 @@ def _interleave(batch: Floats) -> Floats:
 def _separate(groups: Floats, members: int) -> Floats:
     batch = np.empty((members, groups.shape[1]))
     for member in range(members):
-        g, position = member // WIDTH, member % WIDTH
+        g = member // WIDTH
+        position = member % WIDTH
         for i in range(batch.shape[1]):
             batch[member, i] = groups[g, i, position]
     return batch

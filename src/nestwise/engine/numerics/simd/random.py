@@ -26,11 +26,14 @@ def gamma(rng: np.random.Generator, like: Lanes, shape: float) -> Lanes:
 @subkernel
 def normals(rng: np.random.Generator, like: Lanes) -> Lanes:
     """Standard normal draws in the shape of an array. Marsaglia's polar method makes them a vector at a time."""
-    out, groups = np.empty(like.size + 2 * WIDTH, like.dtype), -(-numbers(like).size // (2 * WIDTH))
-    points, kept = view(numbers(out), 0, (2, groups * WIDTH)), 0
+    groups = -(-numbers(like).size // (2 * WIDTH))  # pairs of vectors
+    out = np.empty(like.size + 2 * WIDTH, like.dtype)
+    points = view(numbers(out), 0, (2, groups * WIDTH))  # in the unit disc
+    kept = 0
     while kept < groups * WIDTH:
         x, y = 2 * rng.random() - 1, 2 * rng.random() - 1
-        points[0, kept], points[1, kept] = x, y
+        points[0, kept] = x
+        points[1, kept] = y
         kept += (x * x + y * y > 0) & (x * x + y * y < 1)
     pairs = lanes(view(points, 0, (2, groups, WIDTH)))
     for g in range(groups):

@@ -34,9 +34,11 @@ class Sparse:
 
 @kernel
 def _times(bounds: Ints, columns: Ints, entries: Floats, values: Floats) -> Floats:
-    (groups, each, width, _), rows = values.shape, len(bounds) - 1
+    groups, each, width, _ = values.shape
+    rows = len(bounds) - 1
     out = np.empty((groups, each, rows, WIDTH))
-    given, found = view(lanes(values), 0, (groups * each, width)), view(lanes(out), 0, (groups * each, rows))
+    given = view(lanes(values), 0, (groups * each, width))
+    found = view(lanes(out), 0, (groups * each, rows))
     for a in range(0, len(given), 2):  # two sums at a time, so that neither waits for its last step
         b = min(a + 1, len(given) - 1)
         for row in range(rows):
@@ -44,7 +46,8 @@ def _times(bounds: Ints, columns: Ints, entries: Floats, values: Floats) -> Floa
             for e in range(bounds[row], bounds[row + 1]):
                 first += entries[e] * given[a, columns[e]]
                 second += entries[e] * given[b, columns[e]]
-            found[a, row], found[b, row] = first, second
+            found[a, row] = first
+            found[b, row] = second
     return out
 
 
@@ -52,13 +55,16 @@ def _times(bounds: Ints, columns: Ints, entries: Floats, values: Floats) -> Floa
 def _transposed_times(bounds: Ints, columns: Ints, entries: Floats, width: int, values: Floats) -> Floats:
     groups, each, rows, _ = values.shape
     out = np.zeros((groups, each, width, WIDTH))
-    given, found = view(lanes(values), 0, (groups * each, rows)), view(lanes(out), 0, (groups * each, width))
+    given = view(lanes(values), 0, (groups * each, rows))
+    found = view(lanes(out), 0, (groups * each, width))
     for a in range(0, len(given), 2):
         b = min(a + 1, len(given) - 1)
         for row in range(rows):
-            first, second = given[a, row], given[b, row]
+            first = given[a, row]
+            second = given[b, row]
             for e in range(bounds[row], bounds[row + 1]):
-                entry, column = entries[e], columns[e]
+                entry = entries[e]
+                column = columns[e]
                 found[a, column] += entry * first
                 if b > a:
                     found[b, column] += entry * second

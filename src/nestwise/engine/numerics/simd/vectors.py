@@ -24,12 +24,13 @@ Builder: TypeAlias = ir.IRBuilder
 intrinsic: Any = extending.intrinsic  # its own annotation keeps the first argument, which callers do not pass
 
 WIDTH = 8
-LEAST, MOST = -300.0, 700.0  # exp is level beyond these. The floor keeps products out of the denormals.
+LEAST, MOST = -300.0, 700.0  # exp is flat beyond these. The floor keeps products out of the denormals.
 
 
 class Vector(types.Type):
     def __init__(self, width: int, truths: bool = False) -> None:
-        self.width, self.truths = width, truths
+        self.width = width
+        self.truths = truths
         super().__init__(f"{'bool' if truths else 'float'}x{width}")
 
     def unify(self, context: Any, other: Any) -> Any:
@@ -118,24 +119,29 @@ def _atanh_over(square: Any) -> Any:
 
 def _exp(builder: Builder, x: ir.Value) -> ir.Value:
     """2ⁿ exp r, to 12 digits. Adding 1.5 × 2⁵² rounds to the whole number n, and leaves it in the lowest bits."""
-    number, whole = x.type, ir.VectorType(ir.IntType(64), x.type.count)
+    number = x.type
+    whole = ir.VectorType(ir.IntType(64), x.type.count)
     x = _extreme(builder, "<", _extreme(builder, ">", x, number(LEAST)), number(MOST))
     shifted = _call(builder, "fmuladd", x, number(1 / math.log(2)), number(1.5 * 2**52))
     twos = _call(builder, "fmuladd", shifted, number(1.0), number(-1.5 * 2**52))  # a plain difference may be cancelled
     rest = _call(builder, "fmuladd", twos, number(-math.log(2)), x)
-    near = _polynomial(builder, rest, [*_series(_expm1_over, 7, -0.3466, 0.3466), 1.0])
+    series = _series(_expm1_over, 7, -0.3466, 0.3466)  # |r| is at most half of log 2
+    near = _polynomial(builder, rest, [*series, 1.0])
     exponent = builder.shl(builder.bitcast(shifted, whole), whole(52))
     return builder.bitcast(builder.add(builder.bitcast(near, whole), exponent), number)
 
 
 def _log(builder: Builder, x: ir.Value) -> ir.Value:
     """n log 2 + log m, for m between √½ and √2, to 13 digits. It is NaN unless x is positive and finite."""
-    number, whole, short = x.type, *(ir.VectorType(ir.IntType(size), x.type.count) for size in (64, 32))
+    number = x.type
+    whole = ir.VectorType(ir.IntType(64), x.type.count)
+    short = ir.VectorType(ir.IntType(32), x.type.count)
     bits = builder.bitcast(x, whole)
     twos = builder.ashr(builder.sub(bits, whole(int(np.sqrt(0.5).view(np.int64)))), whole(52))
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(twos, whole(52))), number)
     z = builder.fdiv(builder.fsub(mantissa, number(1.0)), builder.fadd(mantissa, number(1.0)))
-    near = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), _series(_atanh_over, 5, 0.0, 0.0295)))
+    series = _series(_atanh_over, 5, 0.0, 0.0295)  # log m = 2 atanh z, and z² is greatest at m = √2
+    near = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), series))
     found = _call(builder, "fmuladd", builder.sitofp(builder.trunc(twos, short), number), number(math.log(2)), near)
     regular = builder.icmp_unsigned("<", builder.sub(bits, whole(1)), whole((2047 << 52) - 1))
     return builder.select(regular, found, number(math.nan))
@@ -211,7 +217,8 @@ def across(_: Any, vector: Any) -> Any:
     """The sum of the lanes, in every lane."""
 
     def generate(context: Any, builder: Builder, signature: Any, arguments: Any) -> ir.Value:
-        total, order = arguments[0], ir.VectorType(cgutils.int32_t, vector.width)
+        total = arguments[0]
+        order = ir.VectorType(cgutils.int32_t, vector.width)
         for bit in reversed(range(vector.width.bit_length() - 1)):
             partners = order([position ^ 1 << bit for position in range(vector.width)])
             total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
