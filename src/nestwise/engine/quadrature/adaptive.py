@@ -23,18 +23,23 @@ from nestwise.engine.quadrature.integrand import CLUSTERS, MIXTURE, NODES, ROWS,
 from nestwise.engine.quadrature.modes import peaks
 from nestwise.engine.quadrature.nodes import MOST_NODES, Sums, add_lattice, add_nodes, lattice_table
 
-ORDERS = (3, 5, 7, 9, 13)  # nodes per dimension, at the first levels of refinement
-SPACINGS = (1.15, 0.8, 0.55, 0.35, 0.2, 0.1)  # of the lattice in SDs, at the further ones
+ORDERS = (3, 5, 7, 9, 13)  # nodes per dimension, of the coarser rules
+SPACINGS = (1.15, 0.8, 0.55, 0.35, 0.2, 0.1)  # of the lattice in SDs, in the finer ones
 # A factor on the class logits is where posteriors are most skewed. It is refined faster, and the others more slowly.
 LONG_ORDERS = ((3, 5), (5, 9), (6, 15), (7, 23), (8, 35))
 LONG_SPACINGS = ((1.15, 1.05), (1.1, 0.65), (1.0, 0.4), (0.75, 0.25), (0.5, 0.15), (0.3, 0.08))
-SKIP = -1  # the level of a cluster that is left out
+SKIP = -1  # the fineness of a cluster that is left out
 LATTICE = len(ORDERS)
-MOST_DIMENSIONS = 5
+MOST_DIMENSIONS = 5  # the nodes multiply with each further one
 LONG = 256  # a cluster with so many rows deals them out over the lanes
 MODE_TOLERANCE = 0.05  # the squared distance from a mode, in SDs, at which its search ends
 COARSE_MODE_TOLERANCE = 0.5  # under the coarsest rule, which only guides the starts
 UPKEEP = 16  # what gathering a cluster and finding its mode cost, in nodes
+ROW_UPKEEP = 2  # what a cluster costs beside its rows, in rows
+LATTICE_SPAN = 9  # the SDs that a lattice roughly covers along each dimension
+NEGLIGIBLE = 1e-3  # a grid's corners are dropped under this share of the least weight along one dimension
+FAR_PUSH = 1.2  # how far the seed of a single class is pushed along an effect on the logits, in SDs
+NEAR_PUSH = 0.4  # and a seed half-way to it
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Rule:
     fineness: Ints  # (clusters,) positions in ORDERS and then SPACINGS
     long: bool  # whether the last dimension is a factor on the class logits
     irregular: Bools | bool = False  # the clusters that no Gauss–Hermite grid comes close to
-    enough: Ints | None = None  # lower levels, at which each cluster is right but their errors would add up
+    enough: Ints | None = None  # a lower fineness, at which each cluster is right but their errors would add up
     thorough: bool = False  # whether further modes are looked for even where no lattice needs them
     anchors: int = 0  # if not 0, so many first members of a batch lay the lattices, and the others use theirs in turn
 
@@ -60,12 +65,14 @@ class Integrals(NamedTuple):
 
 
 def greatest_fineness(dimensions: int, long: bool) -> int:
-    return LATTICE - 1 + int(((9 / _spacings(dimensions, long)).prod(axis=1) <= MOST_NODES / 2).sum())
+    """That of the finest lattice that is expected to need at most half of ``MOST_NODES``."""
+    nodes = (LATTICE_SPAN / _spacings(dimensions, long)).prod(axis=1)
+    return LATTICE - 1 + int((nodes <= MOST_NODES / 2).sum())
 
 
 @cache
 def _spacings(dimensions: int, long: bool) -> Floats:
-    """(levels, dimensions)."""
+    """(lattices, dimensions)."""
     pairs = np.array(LONG_SPACINGS if long else np.transpose([SPACINGS, SPACINGS]))
     return pairs.repeat([dimensions - 1, 1], axis=1)
 
@@ -83,31 +90,36 @@ def monomials(quadratic: int, linear: int = 0) -> Ints:
 @cache
 def grid(*orders: int) -> tuple[Floats, Floats]:
     """Nodes (n, dimensions) and weights for a standard normal, without the corners that weigh nothing."""
-    nodes, weights, lightest = np.empty((1, 0)), np.ones(1), 1.0
+    nodes = np.empty((1, 0))
+    weights = np.ones(1)
+    lightest = 1.0
     for order in orders:
         points, own = np.polynomial.hermite_e.hermegauss(order)
         nodes = np.column_stack([nodes.repeat(order, axis=0), np.tile(points, len(nodes))])
-        weights, lightest = np.outer(weights, own / own.sum()).ravel(), min(lightest, own.min() / own.sum())
-    kept = weights >= lightest * 1e-3
+        own /= own.sum()
+        weights = np.outer(weights, own).ravel()
+        lightest = min(lightest, own.min())
+    kept = weights >= lightest * NEGLIGIBLE
     return nodes[kept], weights[kept] / weights[kept].sum()
 
 
-def orders(dimensions: int, level: int, long: bool) -> tuple[int, ...]:
+def orders(dimensions: int, fineness: int, long: bool) -> tuple[int, ...]:
     """The nodes along each dimension. The last may be ``long``."""
-    others, last = LONG_ORDERS[level] if long else (ORDERS[level], ORDERS[level])
+    others, last = LONG_ORDERS[fineness] if long else (ORDERS[fineness], ORDERS[fineness])
     return (others,) * (dimensions - 1) + (last,)
 
 
 @cache
 def _tables(dimensions: int, finest: int, long: bool) -> tuple[Floats, Ints, Ints]:
-    """The tables of nodes up to a level, end to end; where each starts; and how many nodes each has."""
-    tables, counts = [], []
-    for level in range(finest + 1):
-        nodes, weights = grid(*orders(dimensions, level, long))
-        spare = np.tile([-np.inf, *[0.0] * dimensions], (WIDTH, 1))
-        tables.append(np.vstack([np.column_stack([np.log(weights) + (nodes**2).sum(axis=1) / 2, nodes]), spare]))
-        counts.append(len(nodes))
-    return np.vstack(tables), np.cumsum([0, *map(len, tables)]), np.array(counts)
+    """The tables of nodes up to a fineness, end to end; where each starts; and how many nodes each has."""
+    spare = np.tile([-np.inf, *[0.0] * dimensions], (WIDTH, 1))
+    tables = []
+    for fineness in range(finest + 1):
+        nodes, weights = grid(*orders(dimensions, fineness, long))
+        log_weights = np.log(weights) + (nodes**2).sum(axis=1) / 2  # the integrand has the normal density in it
+        tables.append(np.vstack([np.column_stack([log_weights, nodes]), spare]))
+    bounds = np.cumsum([0, *map(len, tables)])
+    return np.vstack(tables), bounds, np.diff(bounds) - WIDTH
 
 
 def integrate(
@@ -119,13 +131,21 @@ def integrate(
     row of ``runs`` (sets, clusters + 1). The search for a mode begins where the classes' terms, mixed
     in the proportions ``blend`` (batch, classes), peak. ``how`` says how a row's terms combine.
     """
-    size, shape = int(pairs[-1, 1]), (len(coefficients), runs.shape[1] - 1)
-    by_coefficients = (np.empty if how == MIXTURE else np.zeros)(coefficients[: shape[0] * slopes].shape)
-    out = Integrals(np.zeros(shape), by_coefficients, np.empty((*shape, size + 1, size + 1)), np.zeros(shape))
-    seeds = _seeds(blend, pairs) if how == MIXTURE else np.zeros((len(blend), 1, size))  # log-concave: one will do
+    dims = int(pairs[-1, 1])
+    batch = len(coefficients)
+    shape = batch, runs.shape[1] - 1
+    slopes_shape = batch if slopes else 0, *coefficients.shape[1:]
+    if how == MIXTURE:
+        by_coefficients = np.empty(slopes_shape)
+        seeds = _seeds(blend, pairs)
+    else:
+        by_coefficients = np.zeros(slopes_shape)  # the third term gets none
+        seeds = np.zeros((batch, 1, dims))  # log-concave: one will do
+    out = Integrals(np.zeros(shape), by_coefficients, np.empty((*shape, dims + 1, dims + 1)), np.zeros(shape))
     finest = int(rule.fineness.max(initial=0, where=rule.fineness < LATTICE))
-    tables = *_tables(size, finest, rule.long), _spacings(size, rule.long)
-    order = np.lexsort((runs[0, :-1] - runs[0, 1:], rule.fineness))[(rule.fineness == SKIP).sum() :]
+    tables = *_tables(dims, finest, rule.long), _spacings(dims, rule.long)
+    skipped = (rule.fineness == SKIP).sum()
+    order = np.lexsort((-np.diff(runs[0]), rule.fineness))[skipped:]
     settings = rule.fineness, rule.thorough, rule.anchors, how
     _integrate(coefficients, pairs, weights, runs, seeds, order, *settings, *tables, *out)
     return out
@@ -135,38 +155,55 @@ def _seeds(blend: Floats, pairs: Ints) -> Floats:
     """Where to look for modes: the usual mix of classes, each class alone, and half-way between.
 
     Effects on the class logits do not show in a blend, so all seeds but the first are pushed along those.
+    The result is (batch, seeds, classes + D): a blend, and then a push.
     """
-    (batch, k), size = blend.shape, pairs.max()
-    seeds, linear = np.zeros((batch, 1 + 2 * k, k + size)), size - pairs[:, 0].max()
-    seeds[:, 0, :k], seeds[:, 1 : k + 1, :k], seeds[:, k + 1 :, :k] = blend, np.eye(k), (blend[:, None] + np.eye(k)) / 2
-    if linear:
+    batch, k = blend.shape
+    dims = pairs.max()
+    on_logits = dims - pairs[:, 0].max()
+    seeds = np.zeros((batch, 1 + 2 * k, k + dims))
+    seeds[:, 0, :k] = blend
+    seeds[:, 1 : k + 1, :k] = np.eye(k)
+    seeds[:, k + 1 :, :k] = (blend[:, None] + np.eye(k)) / 2
+    if on_logits:
         rows = np.arange(2 * k)
-        seeds[:, 1 + rows, -1 - rows // 2 % linear] = (-1.0) ** rows * (1.2 - 0.8 * (rows >= k))
+        effect = -1 - rows // 2 % on_logits  # each in turn, in both directions
+        seeds[:, 1 + rows, effect] = (-1.0) ** rows * np.repeat([FAR_PUSH, NEAR_PUSH], k)
     return seeds
 
 
 @subkernel
 def _next_block(
-    done: int, batch: int, order: Ints, levels: Ints, runs: Ints, nodes: int, members: Ints, clusters: Ints
+    done: int, batch: int, order: Ints, fineness: Ints, runs: Ints, nodes: int, members: Ints, clusters: Ints
 ) -> tuple[int, int]:
     """Give each lane a member of the batch and a cluster. Returns how many differ, and what is dealt out.
 
-    Clusters come in ``order`` of their level and their falling size. One whose ``nodes`` are given as 0 is taken alone.
+    Clusters come in ``order`` of fineness and of falling size. One whose ``nodes`` are given as 0 is taken alone.
     """
-    first, count, rows = order[done // batch], 0, 0
+    first = order[done // batch]
+    count = 0
+    rows = 0
     while count < min(WIDTH, batch * len(order) - done):
         j = order[(done + count) // batch]
-        if levels[j] != levels[first]:
+        if fineness[j] != fineness[first]:
             break
-        members[count], clusters[count] = (done + count) % batch, j
-        count, rows = count + 1, rows + runs[0, j + 1] - runs[0, j] + 2
-    longest, dealt = runs[0, first + 1] - runs[0, first] + 2, CLUSTERS
+        members[count] = (done + count) % batch
+        clusters[count] = j
+        count += 1
+        rows += runs[0, j + 1] - runs[0, j] + ROW_UPKEEP
+    longest = runs[0, first + 1] - runs[0, first] + ROW_UPKEEP
+    cost_alone = rows * (nodes / WIDTH + UPKEEP)
+    cost_together = longest * (nodes + UPKEEP)
     if longest > LONG:
-        count, dealt = 1, ROWS
-    elif not nodes or rows * (nodes / WIDTH + UPKEEP) < longest * (nodes + UPKEEP):
-        count, dealt = 1, NODES
+        dealt = ROWS
+    elif not nodes or cost_alone < cost_together:
+        dealt = NODES
+    else:
+        dealt = CLUSTERS
+    if dealt != CLUSTERS:
+        count = 1
     for spare in range(count, WIDTH):
-        members[spare], clusters[spare] = members[0], first
+        members[spare] = members[0]
+        clusters[spare] = first
     return count, dealt
 
 
@@ -178,7 +215,7 @@ def _integrate(
     runs: Ints,
     seeds: Floats,
     order: Ints,
-    levels: Ints,
+    fineness: Ints,
     thorough: bool,
     anchors: int,
     how: int,
@@ -191,44 +228,60 @@ def _integrate(
     moments: Floats,
     stray: Floats,
 ) -> None:
-    batch, dims, done = len(coefficients), tables.shape[1] - 1, 0
-    members, clusters, ends = np.empty(WIDTH, np.intp), np.empty(WIDTH, np.intp), np.zeros((2 * seeds.shape[1], dims))
+    batch = len(coefficients)
+    dims = tables.shape[1] - 1
+    members = np.empty(WIDTH, np.intp)
+    clusters = np.empty(WIDTH, np.intp)
+    ends = np.zeros((2 * seeds.shape[1], dims))
     table = tables
+    # Each anchor's mode, frame, top and table of nodes. These first values only give Numba their types.
     laid = [(lanes(np.empty((0, WIDTH))), lanes(np.empty((0, 0, WIDTH))), filled(0.0), tables)] * anchors
+    done = 0
     while done < batch * len(order):
-        level = levels[order[done // batch]]
-        survey = level >= LATTICE or (thorough and seeds.shape[1] > 1)
-        count, dealt = _next_block(done, batch, order, levels, runs, 0 if survey else counts[level], members, clusters)
+        rule = fineness[order[done // batch]]
+        on_lattice = rule >= LATTICE
+        survey = on_lattice or (thorough and seeds.shape[1] > 1)
+        nodes = 0 if survey else counts[rule]
+        count, dealt = _next_block(done, batch, order, fineness, runs, nodes, members, clusters)
         integrand = gather(coefficients, weights, runs, members, clusters, dealt, pairs, how)
-        frozen = level >= LATTICE and 0 < anchors <= members[0]
+
+        frozen = on_lattice and 0 < anchors <= members[0]
         if frozen:
             mode, frame, top, table = laid[members[0] % anchors]
-            found = 0.0
+            elsewhere = 0.0
         else:
-            tolerance = MODE_TOLERANCE if level else COARSE_MODE_TOLERANCE
-            mode, frame, top, found = peaks(integrand, seeds, members, survey, tolerance, level >= LATTICE, ends)
-        own, wanted = np.zeros((dims + 1, dims + 1), mode.dtype), len(integrand.rest) if len(slopes) else 0
-        sums = Sums(mode, frame, top, own, np.zeros((wanted, len(pairs)), mode.dtype))
-        if level >= LATTICE and not frozen:
-            points = add_lattice(integrand, ends, spacings[level - LATTICE], sums)
+            tolerance = MODE_TOLERANCE if rule else COARSE_MODE_TOLERANCE
+            mode, frame, top, elsewhere = peaks(integrand, seeds, members, survey, tolerance, on_lattice, ends)
+
+        own = np.zeros((dims + 1, dims + 1), mode.dtype)
+        n_slopes = len(integrand.rest) if len(slopes) else 0
+        sums = Sums(mode, frame, top, own, np.zeros((n_slopes, len(pairs)), mode.dtype))
+        if on_lattice and not frozen:
+            points = add_lattice(integrand, ends, spacings[rule - LATTICE], sums)
             if anchors:
-                laid[members[0]] = mode, frame, top, lattice_table(points, spacings[level - LATTICE])
+                laid[members[0]] = mode, frame, top, lattice_table(points, spacings[rule - LATTICE])
         else:
-            table = table if frozen else tables[bounds[level] : bounds[level + 1]]
+            table = table if frozen else tables[bounds[rule] : bounds[rule + 1]]
             add_nodes(integrand, table, len(table) - WIDTH, sums, tables[:0])
-        for a in range(dims + 1 if dealt == NODES else 0):
-            for b in range(a + 1):
-                own[a, b] = across(own[a, b])
-        if len(slopes):
-            scatter(integrand, sums.slopes, own, slopes)
-        total, each = own[0, 0], numbers(own)
-        for a in range(dims):
-            total /= frame[a, a]
-        total = top + log(total)
-        for position in range(count):
-            s, j, inverse = members[position], clusters[position], 1 / each[0, 0, position]
-            values[s, j], stray[s, j] = lane(total, position), found
+        if dealt == NODES:
             for a in range(dims + 1):
                 for b in range(a + 1):
-                    moments[s, j, a, b] = moments[s, j, b, a] = each[a, b, position] * inverse
+                    own[a, b] = across(own[a, b])
+
+        if len(slopes):
+            scatter(integrand, sums.slopes, own, slopes)
+        integral = own[0, 0]
+        for a in range(dims):
+            integral /= frame[a, a]
+        log_integral = top + log(integral)
+        by_lane = numbers(own)
+        for position in range(count):
+            s = members[position]
+            j = clusters[position]
+            values[s, j] = lane(log_integral, position)
+            stray[s, j] = elsewhere
+            inverse = 1 / by_lane[0, 0, position]
+            for a in range(dims + 1):
+                for b in range(a + 1):
+                    moments[s, j, a, b] = moments[s, j, b, a] = by_lane[a, b, position] * inverse
         done += count

@@ -20,6 +20,7 @@ from nestwise.engine.numerics.simd.vectors import LEAST, WIDTH, Lanes, across, a
 MIXTURE, POISSON, BINOMIAL = range(3)
 CLUSTERS, NODES, ROWS = range(3)  # what differs from lane to lane
 SLOTS = 4  # sets of monomials that are multiplied out together
+LOG_EVERY = 128  # rows: their product is turned into a logarithm before it can overflow. A power of two.
 
 
 class Integrand(NamedTuple):
@@ -43,8 +44,10 @@ def _rows(weights: Floats, runs: Ints, origins: Ints, clusters: Ints, stride: in
     edges = np.zeros(len(runs) + 1, np.intp)
     for r in range(len(runs)):
         for j in clusters:
-            edges[r + 1] = max(edges[r + 1], edges[r] + (runs[r, j + 1] - runs[r, j] + stride - 1) // stride)
-    places, given = np.empty((edges[-1], WIDTH), np.intp), np.empty((edges[-1], WIDTH))
+            length = (runs[r, j + 1] - runs[r, j] + stride - 1) // stride
+            edges[r + 1] = max(edges[r + 1], edges[r] + length)
+    places = np.empty((edges[-1], WIDTH), np.intp)
+    given = np.empty((edges[-1], WIDTH))
     for r in range(len(runs)):
         for position in range(WIDTH):
             first, last = runs[r, clusters[position]], runs[r, clusters[position] + 1]
@@ -61,16 +64,21 @@ def gather(
     coefficients: Floats, weights: Floats, runs: Ints, members: Ints, clusters: Ints, dealt: int, pairs: Ints, how: int
 ) -> Integrand:
     """From coefficients (batch, terms, monomials, rows), each lane's cluster in its member of the batch."""
-    (_, terms, size, n), origins = coefficients.shape, np.empty(WIDTH, np.intp)
+    _, terms, size, n = coefficients.shape
+    origins = np.empty(WIDTH, np.intp)
     for position in range(WIDTH):
         origins[position] = members[position] * terms * size * n
     places, given = _rows(weights, runs, origins, clusters, WIDTH if dealt == ROWS else 1)
-    m, others, kind = len(given), terms - 1 if how == MIXTURE else 1, given.dtype
-    own, plain = np.empty(m, kind), np.empty(m, np.bool_)
+    m = len(given)
+    others = terms - 1 if how == MIXTURE else 1  # the terms that are evaluated at every node
+    kind = given.dtype
+    own = np.empty(m, kind)
+    plain = np.empty(m, np.bool_)
     for i in range(m):
         own[i] = given[i] if how == MIXTURE else -given[i] * collect(coefficients, places, i, 2 * size * n)
         plain[i] = not anywhere((own[i] != own[0]) & (own[i] != 0))
-    totals, rest = np.zeros((terms, size), kind), np.empty((others * m, size), kind)
+    totals = np.zeros((terms, size), kind)
+    rest = np.empty((others * m, size), kind)
     for f in range(size):
         for i in range(m):
             first = collect(coefficients, places, i, f * n)
@@ -80,11 +88,13 @@ def gather(
                 totals[k + 1, f] += given[i] * term
                 term = term - first if how == MIXTURE else term
                 rest[k * m + i, f] = where(own[i] != 0, term, 0.0 if f else LEAST)
-        for k in range(terms if dealt == ROWS else 0):
-            totals[k, f] = across(totals[k, f])
-    slots = (pairs[-1, 1] + SLOTS) // SLOTS * SLOTS
-    space = np.zeros((slots, size), kind), np.empty((slots, len(rest)), kind), np.empty(slots, kind)
-    return Integrand(how, dealt, pairs, places, given, own, plain, totals, rest, *space)
+        if dealt == ROWS:
+            for k in range(terms):
+                totals[k, f] = across(totals[k, f])
+    slots = (pairs[-1, 1] + SLOTS) // SLOTS * SLOTS  # room for a point and its derivative by each effect
+    powers = np.zeros((slots, size), kind)
+    space = np.empty((slots, len(rest)), kind)
+    return Integrand(how, dealt, pairs, places, given, own, plain, totals, rest, powers, space, np.empty(slots, kind))
 
 
 @subkernel
@@ -93,8 +103,11 @@ def scatter(integrand: Integrand, sums: Lanes, moments: Lanes, slopes: Floats) -
 
     ``sums`` holds the monomials' products with the derivatives by ``rest``, and ``moments`` those of (1, v).
     """
-    places, m, (size, n) = integrand.places, len(integrand.given), slopes.shape[2:]
-    others, inverse = len(sums) // m, 1 / moments[0, 0]
+    places = integrand.places
+    m = len(integrand.given)
+    size, n = slopes.shape[2:]
+    others = len(sums) // m
+    inverse = 1 / moments[0, 0]
     for f in range(size):
         mean = moments[integrand.pairs[f, 1], integrand.pairs[f, 0]] * inverse
         for i in range(m - 1, -1, -1):  # a row that a lane lacks lands on its first, which is written last
@@ -108,13 +121,24 @@ def scatter(integrand: Integrand, sums: Lanes, moments: Lanes, slopes: Floats) -
 
 
 @subkernel
+def _over_rows(integrand: Integrand, total: Lanes) -> Lanes:
+    """Complete a sum over a cluster's rows, which may be spread over the lanes."""
+    return across(total) if integrand.dealt == ROWS else total
+
+
+@subkernel
 def evaluate(integrand: Integrand, slots: int, nodes: int) -> None:
     """Multiply out so many slots of monomials. The first hold nodes.
 
     A node gets its height, without the prior, and its terms become the rows' derivatives by them.
     """
-    rest, powers, terms, weights = integrand.rest, integrand.powers, integrand.terms, integrand.weights
-    (rows, size), m, plain = rest.shape, len(weights), integrand.plain
+    rest = integrand.rest
+    powers = integrand.powers
+    terms = integrand.terms
+    weights = integrand.weights
+    rows, size = rest.shape
+    m = len(weights)
+    plain = integrand.plain
     for q in range(0, slots, SLOTS):
         for r in range(rows):
             a = b = c = d = filled(0.0)
@@ -123,10 +147,14 @@ def evaluate(integrand: Integrand, slots: int, nodes: int) -> None:
                 b += rest[r, f] * powers[q + 1, f]
                 c += rest[r, f] * powers[q + 2, f]
                 d += rest[r, f] * powers[q + 3, f]
-            terms[q, r], terms[q + 1, r], terms[q + 2, r], terms[q + 3, r] = a, b, c, d
+            terms[q, r] = a
+            terms[q + 1, r] = b
+            terms[q + 2, r] = c
+            terms[q + 3, r] = d
     others = rows // m
     for q in range(nodes):
-        height, tops, product = filled(0.0), filled(0.0), filled(1.0)  # plain rows share one logarithm
+        height = tops = filled(0.0)
+        product = filled(1.0)  # plain rows share one logarithm
         for i in range(m if others else 0):
             if integrand.how == POISSON:
                 terms[q, i] = exp(terms[q, i])
@@ -148,13 +176,15 @@ def evaluate(integrand: Integrand, slots: int, nodes: int) -> None:
                 for k in range(others):
                     terms[q, k * m + i] *= inverse
             if plain[i]:
-                tops, product = tops + top, product * total
+                tops += top
+                product *= total
             else:
                 height += weights[i] * (top + log(total))
-            if i & 127 == 127:
-                tops, product = tops + log(product), filled(1.0)
+            if (i + 1) & (LOG_EVERY - 1) == 0:
+                tops += log(product)
+                product = filled(1.0)
         height += weights[0] * (tops + log(product))
-        height = across(height) if integrand.dealt == ROWS else height
+        height = _over_rows(integrand, height)
         for f in range(size):
             height += integrand.totals[0, f] * powers[q, f]
         integrand.heights[q] = height
@@ -163,8 +193,12 @@ def evaluate(integrand: Integrand, slots: int, nodes: int) -> None:
 @subkernel
 def expand(integrand: Integrand, point: Lanes, slope: Lanes, precision: Lanes) -> Lanes:
     """The height at a point (1, v). Fills in its gradient, and the lower half of its negative Hessian."""
-    pairs, powers, terms, weights = integrand.pairs, integrand.powers, integrand.terms, integrand.weights
-    dims, m, split = len(slope), len(weights), integrand.dealt == ROWS
+    pairs = integrand.pairs
+    powers = integrand.powers
+    terms = integrand.terms
+    weights = integrand.weights
+    dims = len(slope)
+    m = len(weights)
     for f in range(len(pairs)):
         for a in range(dims + 1):
             powers[a, f] = 0.0
@@ -172,7 +206,8 @@ def expand(integrand: Integrand, point: Lanes, slope: Lanes, precision: Lanes) -
         powers[pairs[f, 1], f] += point[pairs[f, 0]]
         powers[0, f] = point[pairs[f, 0]] * point[pairs[f, 1]]
     evaluate(integrand, dims + 1, 1)
-    height, others = integrand.heights[0], len(integrand.rest) // m
+    height = integrand.heights[0]
+    others = len(integrand.rest) // m
     means = np.empty((dims, m), point.dtype)  # each row's gradient
     for a in range(dims):
         total = filled(0.0)
@@ -182,7 +217,7 @@ def expand(integrand: Integrand, point: Lanes, slope: Lanes, precision: Lanes) -
                 mean += terms[0, k * m + i] * terms[1 + a, k * m + i]
             means[a, i] = mean
             total += weights[i] * mean
-        slope[a] = (across(total) if split else total) - point[1 + a]
+        slope[a] = _over_rows(integrand, total) - point[1 + a]
         height -= point[1 + a] * point[1 + a] / 2
         for f in range(len(pairs)):
             slope[a] += integrand.totals[0, f] * powers[1 + a, f]
@@ -193,13 +228,13 @@ def expand(integrand: Integrand, point: Lanes, slope: Lanes, precision: Lanes) -
                 for k in range(others):
                     spread += terms[0, k * m + i] * terms[1 + a, k * m + i] * terms[1 + b, k * m + i]
                 total += weights[i] * spread
-            precision[a, b] = (1.0 if a == b else 0.0) - (across(total) if split else total)
+            precision[a, b] = (1.0 if a == b else 0.0) - _over_rows(integrand, total)
     for f in range(len(pairs)):
         if pairs[f, 0]:
             total = filled(0.0)
             for k in range(others):
                 for i in range(m):
                     total += weights[i] * terms[0, k * m + i] * integrand.rest[k * m + i, f]
-            total = (across(total) if split else total) + integrand.totals[0, f]
+            total = _over_rows(integrand, total) + integrand.totals[0, f]
             precision[pairs[f, 1] - 1, pairs[f, 0] - 1] -= total * (1 + (pairs[f, 0] == pairs[f, 1]))
     return height

@@ -17,38 +17,44 @@ from nestwise.engine.quadrature.integrand import NODES, SLOTS, Integrand, evalua
 from nestwise.engine.quadrature.modes import DEPTH, along
 
 SCOUTS = 60  # the most lattice points tried along one line
-MOST_NODES = 400_000
+MOST_NODES = 400_000  # in one lattice, which bounds the time and memory that a cluster takes
 KEY_BITS = 60  # of an integer, for all coordinates of a lattice point
+HIGHEST = 600.0  # a node's log mass above the mode's is cut off here, so that sums of masses stay finite
+FIRST_CAPACITY = 1024  # of the hash table of points: a power of two
 
 
 class Sums(NamedTuple):
     """Posterior means in the making, relative to the height ``top``."""
 
-    mode: Lanes
-    frame: Lanes
+    mode: Lanes  # (D,)
+    frame: Lanes  # (D, D)
     top: Lanes
     moments: Lanes  # (1 + D, 1 + D) of (1, v); the lower half
-    slopes: Lanes  # of the monomials times the derivatives by ``rest``; empty if they are not wanted
+    slopes: Lanes  # (rest, monomials) of the monomials times the derivatives by ``rest``; empty if not wanted
 
 
 @subkernel
 def add_nodes(integrand: Integrand, table: Floats, n: int, sums: Sums, heights: Floats) -> None:
     """Add the first n nodes. Unless it is empty, ``heights`` is shaped like the table, and its first column is set."""
-    pairs, powers, terms = integrand.pairs, integrand.powers, integrand.terms
-    mode, frame, moments, slopes = sums.mode, sums.frame, sums.moments, sums.slopes
-    dims, abreast = len(mode), WIDTH if integrand.dealt == NODES else 1
-    points, scale = np.empty((SLOTS, dims + 1), mode.dtype), np.empty(dims, mode.dtype)
-    places = np.empty((1, WIDTH), np.intp)
+    pairs = integrand.pairs
+    powers = integrand.powers
+    terms = integrand.terms
+    mode, frame, top, moments, slopes = sums
+    dims = len(mode)
+    node_lanes = WIDTH if integrand.dealt == NODES else 1  # how many nodes one slot holds
+    points = np.empty((SLOTS, dims + 1), mode.dtype)  # (1, v) at the nodes
+    scale = np.empty(dims, mode.dtype)
+    places = np.empty((1, WIDTH), np.intp)  # of each lane's row in the table, after the slot's first
     for position in range(WIDTH):
-        places[0, position] = position % abreast * (dims + 1)
+        places[0, position] = position % node_lanes * (dims + 1)
     for a in range(dims):
         scale[a] = 1 / frame[a, a]
-    for first in range(0, n, SLOTS * abreast):
-        live = min(SLOTS, (n - first + abreast - 1) // abreast)
+    for first in range(0, n, SLOTS * node_lanes):
+        live = min(SLOTS, (n - first + node_lanes - 1) // node_lanes)
         for q in range(live):
             points[q, 0] = 1.0
             for a in range(dims - 1, -1, -1):
-                step = collect(table, places, 0, (first + q * abreast) * (dims + 1) + 1 + a)
+                step = collect(table, places, 0, (first + q * node_lanes) * (dims + 1) + 1 + a)
                 for b in range(a + 1, dims):
                     step -= frame[b, a] * (points[q, 1 + b] - mode[b])
                 points[q, 1 + a] = mode[a] + step * scale[a]
@@ -56,12 +62,13 @@ def add_nodes(integrand: Integrand, table: Floats, n: int, sums: Sums, heights: 
                 powers[q, f] = points[q, pairs[f, 0]] * points[q, pairs[f, 1]]
         evaluate(integrand, live, live)
         for q in range(live):
-            height, row = integrand.heights[q], (first + q * abreast) * (dims + 1)
+            height = integrand.heights[q]
+            row = (first + q * node_lanes) * (dims + 1)
             for a in range(dims):
                 height -= 0.5 * points[q, 1 + a] * points[q, 1 + a]
             if len(heights):
                 deposit(heights, places, 0, row, height)
-            mass = exp(min(height - sums.top + collect(table, places, 0, row), 600.0))
+            mass = exp(min(height - top + collect(table, places, 0, row), HIGHEST))
             for a in range(dims + 1):
                 weighted = mass * points[q, a]
                 for b in range(a + 1):
@@ -72,7 +79,10 @@ def add_nodes(integrand: Integrand, table: Floats, n: int, sums: Sums, heights: 
             for f in range(len(pairs)):
                 powers[q, f] = 0.0
         for r in range(len(slopes)):
-            t0, t1, t2, t3 = terms[0, r], terms[1, r], terms[2, r], terms[3, r]
+            t0 = terms[0, r]
+            t1 = terms[1, r]
+            t2 = terms[2, r]
+            t3 = terms[3, r]
             for f in range(len(pairs)):
                 slopes[r, f] += t0 * powers[0, f] + t1 * powers[1, f] + t2 * powers[2, f] + t3 * powers[3, f]
 
@@ -87,11 +97,13 @@ def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums
     bits = KEY_BITS // dims
     middle = 1 << (bits - 1)
     steps = np.empty(dims)
-    queue, n = np.empty(len(ends) * (SCOUTS + 1), np.int64), 0  # the points to visit, of which some may be old
+    queue = np.empty(len(ends) * (SCOUTS + 1), np.int64)  # the points to visit, of which some may be old
+    n = 0
     for end in ends:
         length = 0.0
         for a in range(dims):
-            steps[a] = min(max(along(end, ends[0], sums.frame, a) / spacings[a], 1 - middle), middle - 2)
+            distance = along(end, ends[0], sums.frame, a) / spacings[a]
+            steps[a] = min(max(distance, 1 - middle), middle - 2)  # what the bits can hold
             length = max(length, abs(steps[a]))
         points = int(min(length / 2, SCOUTS)) + 1
         for point in range(1, points + 1):
@@ -100,7 +112,8 @@ def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums
                 queue[n] += (middle + int(np.floor(steps[a] * point / points + 0.5))) << (a * bits)
             n += 1
     floor = lane(sums.top, 0) - DEPTH + 2 * spacings[-1]  # the lattice ends one step further out
-    seen, total = np.zeros(1024, np.int64), 0
+    seen = np.zeros(FIRST_CAPACITY, np.int64)
+    total = 0
     while total < MOST_NODES:
         seen, n = _keep_new(seen, total, queue[:n])
         if not n:
@@ -108,11 +121,16 @@ def add_lattice(integrand: Integrand, ends: Floats, spacings: Floats, sums: Sums
         table = lattice_table(queue[:n], spacings)
         heights = np.empty(table.shape)
         add_nodes(integrand, table, n, sums, heights)
-        wave, queue, total, n = queue[:n], np.empty(2 * dims * n, np.int64), total + n, 0
-        for q in range(len(wave)):
-            for a in range(dims if heights[q, 0] > floor else 0):
-                queue[n], queue[n + 1] = wave[q] + (1 << (a * bits)), wave[q] - (1 << (a * bits))
-                n += 2
+        total += n
+        visited = queue[:n]
+        queue = np.empty(2 * dims * n, np.int64)
+        n = 0
+        for q in range(len(visited)):
+            if heights[q, 0] > floor:
+                for a in range(dims):
+                    queue[n] = visited[q] + (1 << (a * bits))
+                    queue[n + 1] = visited[q] - (1 << (a * bits))
+                    n += 2
     return seen
 
 
@@ -134,7 +152,8 @@ def lattice_table(points: Ints, spacings: Floats) -> Floats:
         if point:
             table[row, 0] = log_weight
             for a in range(dims):
-                table[row, 1 + a] = spacings[a] * ((point >> (a * bits) & (2 * middle - 1)) - middle)
+                coordinate = point >> (a * bits) & (2 * middle - 1)
+                table[row, 1 + a] = spacings[a] * (coordinate - middle)
             row += 1
     for spare in range(n, n + WIDTH):
         table[spare, 0] = -np.inf
@@ -144,16 +163,19 @@ def lattice_table(points: Ints, spacings: Floats) -> Floats:
 @subkernel
 def _keep_new(seen: Ints, held: int, keys: Ints) -> tuple[Ints, int]:
     """Move the new keys to the front, and add them to a hash table that holds so many. Returns it, and their number."""
-    if 3 * held + 2 * len(keys) > len(seen):
-        old, size = seen, len(seen)
-        while size < 6 * held + 4 * len(keys):
+    room = 3 * held + 2 * len(keys)  # the table stays at most half full, so that probes are short
+    if room > len(seen):
+        old = seen
+        size = len(seen)
+        while size < 2 * room:
             size *= 2
         seen = np.zeros(size, np.int64)
         for key in old:
             seen[_slot(seen, key)] = key
     n = 0
     for key in keys:
-        slot, keys[n] = _slot(seen, key), key
+        slot = _slot(seen, key)
+        keys[n] = key
         n += seen[slot] != key
         seen[slot] = key
     return seen, n
