@@ -1,6 +1,8 @@
 """The vector type and what is built directly on it, against NumPy and SciPy."""
 
+import re
 from math import exp, log
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
+import nestwise
 from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes, lanes, lanes_like, numbers
 from nestwise.engine.numerics.simd.random import normals
 from nestwise.engine.numerics.simd.sparse import Sparse
@@ -88,3 +91,11 @@ def test_integrals_do_not_depend_on_how_clusters_fall_into_lanes(classes, batch)
     assert_allclose(whole.moments[-1, :, 1], posterior @ powers[1:].T, atol=1e-6)
     assert_allclose(whole.slopes[-1], slopes, atol=1e-6)
     assert_allclose(found(np.where(np.arange(14) % 3, SKIP, levels)).values[:, ::3], whole.values[:, ::3], atol=1e-10)
+
+
+def test_only_modules_with_kernels_import_the_vector_type():
+    """It leans on Numba's internals. Other modules may lay plain arrays in lanes, and no more."""
+    sources = {file: file.read_text("utf-8") for file in Path(nestwise.__file__).parent.rglob("*.py")}
+    users = [file for file, source in sources.items() if "simd.vectors" in source]
+    assert users
+    assert [file for file in users if not re.search(r"^@(sub)?kernel$", sources[file], re.MULTILINE)] == []

@@ -11,12 +11,14 @@ from nestwise.engine.mixture.measurement import Backward, Measurement, Points
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.quadrature.integrand import BINOMIAL
 
+FIRST_SD = 0.5  # of each effect, to start from: clear of zero, where the gradient vanishes
+
 
 @dataclass(frozen=True)
 class Outcomes:
     x: Floats  # (columns, rows)
-    z: Floats
-    offset: Floats
+    z: Floats  # (effects, rows)
+    offset: Floats  # (rows,) like the rest
     y: Floats
     trials: Floats
     constant: Floats  # the part of the log density that has no parameters
@@ -63,8 +65,10 @@ class Responses(Measurement):
         return {"beta": self.beta.shape, "cluster_root": (self.factor.size,)}
 
     def terms(self, points: Points, observations: Outcomes) -> tuple[Floats, Backward]:
-        seen, p, blocks = observations, len(self.beta), points.blocks
-        terms = np.zeros((len(blocks["beta"]), 3, 1 + self.effects, len(seen.y)))
+        seen = observations
+        blocks = points.blocks
+        p = len(self.beta)
+        terms = np.zeros((len(points), 3, 1 + self.effects, len(seen.y)))  # (starts, terms, monomials, rows)
         scale = seen.trials if self.family == BINOMIAL else np.maximum(seen.y, 1)
         shift = np.log(scale / seen.trials)
         terms[:, 1, 0] = blocks["beta"] @ seen.x + (seen.offset - shift)
@@ -76,10 +80,11 @@ class Responses(Measurement):
         def backward(slopes: Floats) -> None:
             by_eta = slopes[:, 0, 0] * seen.y + slopes[:, 0, 1]
             curvature = slopes[:, 0, 0, 0].sum(axis=1)[:, None] * self.information
+            by_beta = by_eta[:, 0] @ seen.x.T, curvature[:, :p]
             by_root = self.factor.pick(seen.z @ by_eta[:, 1:].mT), curvature[:, p + self.factor.entries[0]]
-            points.add({"beta": (by_eta[:, 0] @ seen.x.T, curvature[:, :p]), "cluster_root": by_root})
+            points.add({"beta": by_beta, "cluster_root": by_root})
 
         return terms[:, None], backward
 
     def start(self, by_class: Floats, by_cluster_class: Floats, observations: Outcomes) -> Blocks:
-        return {"beta": self.beta, "cluster_root": self.factor.pick(0.5 * np.eye(self.effects))}
+        return {"beta": self.beta, "cluster_root": self.factor.pick(FIRST_SD * np.eye(self.effects))}

@@ -1,4 +1,4 @@
-"""One level of a mixture: the classes' shares, and the densities mixed in those shares.
+"""The sum over one class variable: the classes' shares, and the densities mixed in those shares.
 
 Arrays are in lanes, and their axes are (groups, cluster classes, classes, units). The units are patterns of persons.
 At the level above they are clusters, whose classes are mixed in the same way, under one class of their own.
@@ -23,23 +23,27 @@ class Shares:
     """
 
     def __init__(self, points: Points, places: Ints, predictors: Predictors) -> None:
-        self.points, self.places, self.predictors = points, places, predictors
-        self.values, self.logs = _shares(points.lanes, places, predictors.rows)
+        self.points = points
+        self.places = places
+        self.predictors = predictors
+        self.values, self.logs = _shares(points.lanes, places, predictors.rows)  # with the distinct rows as units
 
-    def add_derivatives(self, found: Floats, expected: Floats | None, imagined: Floats) -> None:
+    def add_derivatives(self, found: Floats, expected: Floats | None, pseudo_counts: Floats) -> None:
         """From the weight found in each class at each row. Without random logits, that gives the weight expected.
 
-        The weak prior adds ``imagined`` units at each row, spread evenly over the classes.
+        The weak prior adds ``pseudo_counts`` units at each row, spread evenly over the classes.
         """
         model = self.places, self.predictors.rows, self.values, self.logs
-        _add_derivatives(*model, found, found[:0] if expected is None else expected, imagined, self.points.sums)
+        expected = found[:0] if expected is None else expected
+        _add_derivatives(*model, found, expected, pseudo_counts, self.points.sums)
 
 
 class ClassSum:
     """It overwrites the log densities ``terms``, which the cluster classes may share."""
 
     def __init__(self, terms: Floats, shares: Shares) -> None:
-        self.terms, self.shares = terms, shares
+        self.terms = terms
+        self.shares = shares
         self.logs = _ascend(terms, shares.values, shares.predictors.row)  # of the mixed densities
 
     def descend(self, mass: Floats) -> tuple[Floats, Floats]:
@@ -52,25 +56,31 @@ class ClassSum:
 
 @kernel
 def _shares(theta: Floats, places: Ints, rows: Floats) -> tuple[Floats, Floats]:
-    coefficients, (cluster_classes, classes, _), groups, n = lanes(theta), places.shape, len(theta), len(rows)
+    coefficients = lanes(theta)
+    cluster_classes, classes, _ = places.shape
+    groups = len(theta)
+    n = len(rows)
     shares = np.empty((groups, cluster_classes, classes, n), coefficients.dtype)
     logs = np.empty(shares.shape, shares.dtype)
     for g in range(groups):
         for m in range(cluster_classes):
             for x in range(n):
-                top, total = filled(-np.inf), filled(0.0)
+                top = filled(-np.inf)
+                total = filled(0.0)
                 for k in range(classes):
                     logit = filled(0.0)
                     for c in range(rows.shape[1]):
                         logit += coefficients[g, places[m, k, c]] * rows[x, c]
-                    logs[g, m, k, x], top = logit, max(logit, top)
+                    logs[g, m, k, x] = logit
+                    top = max(logit, top)
                 for k in range(classes):
                     shares[g, m, k, x] = exp(logs[g, m, k, x] - top)
                     total += shares[g, m, k, x]
-                top, inverse = top + log(total), 1 / total
+                log_total = top + log(total)
+                inverse = 1 / total
                 for k in range(classes):
                     shares[g, m, k, x] *= inverse
-                    logs[g, m, k, x] -= top
+                    logs[g, m, k, x] -= log_total
     return numbers(shares), numbers(logs)
 
 
@@ -82,16 +92,20 @@ def _add_derivatives(
     given_logs: Floats,
     given_found: Floats,
     given_expected: Floats,
-    imagined: Floats,
+    pseudo_counts: Floats,
     out: Floats,
 ) -> None:
-    shares, logs, sums = lanes(given_shares), lanes(given_logs), lanes(out)
-    found, expected = lanes(given_found), lanes(given_expected)
+    shares = lanes(given_shares)
+    logs = lanes(given_logs)
+    sums = lanes(out)
+    found = lanes(given_found)
+    expected = lanes(given_expected)
     groups, cluster_classes, classes, n = shares.shape
     for g in range(groups):
         for m in range(cluster_classes):
             for x in range(n):
-                total, extra = filled(0.0), imagined[x] / (classes * cluster_classes)
+                total = filled(0.0)
+                extra = pseudo_counts[x] / (classes * cluster_classes)
                 for k in range(classes):
                     total += found[g, m, k, x]
                 for k in range(classes):
@@ -108,9 +122,11 @@ def _add_derivatives(
 @kernel
 def _ascend(given_terms: Floats, given_shares: Floats, row: Ints) -> Floats:
     """The terms become densities, relative to a unit's highest."""
-    terms, shares = lanes(given_terms), lanes(given_shares)
+    terms = lanes(given_terms)
+    shares = lanes(given_shares)
     groups, distinct, classes, n = terms.shape
-    logs, repeats = np.empty((groups, shares.shape[1], n), terms.dtype), shares.shape[1] // distinct
+    repeats = shares.shape[1] // distinct  # the cluster classes that share one set of terms
+    logs = np.empty((groups, shares.shape[1], n), terms.dtype)
     for g in range(groups):
         for d in range(distinct):
             for i in range(n):
@@ -120,7 +136,7 @@ def _ascend(given_terms: Floats, given_shares: Floats, row: Ints) -> Floats:
                 for k in range(classes):
                     terms[g, d, k, i] = exp(terms[g, d, k, i] - top)
                 logs[g, d, i] = top
-            for m in range(d + repeats - 1, d - 1, -1):
+            for m in range(d + repeats - 1, d - 1, -1):  # backwards, since the first holds the tops
                 for i in range(n):
                     total = filled(0.0)
                     for k in range(classes):
@@ -131,10 +147,13 @@ def _ascend(given_terms: Floats, given_shares: Floats, row: Ints) -> Floats:
 
 @kernel
 def _descend(given_densities: Floats, given_shares: Floats, row: Ints, given_mass: Floats) -> Floats:
-    densities, shares, mass = lanes(given_densities), lanes(given_shares), lanes(given_mass)
+    densities = lanes(given_densities)
+    shares = lanes(given_shares)
+    mass = lanes(given_mass)
     groups, distinct, classes, n = densities.shape
     repeats = shares.shape[1] // distinct
-    scale, found = np.empty(repeats, shares.dtype), np.zeros(shares.shape, shares.dtype)
+    scale = np.empty(repeats, shares.dtype)
+    found = np.zeros(shares.shape, shares.dtype)
     for g in range(groups):
         own = min(g, len(mass) - 1)
         for d in range(distinct):
@@ -146,7 +165,8 @@ def _descend(given_densities: Floats, given_shares: Floats, row: Ints, given_mas
                         total += shares[g, d + m, k, x] * densities[g, d, k, i]
                     scale[m] = mass[own, d + m, i] / total
                 for k in range(classes):
-                    total, density = filled(0.0), densities[g, d, k, i]
+                    total = filled(0.0)
+                    density = densities[g, d, k, i]
                     for m in range(repeats):
                         part = scale[m] * (shares[g, d + m, k, x] * density)
                         found[g, d + m, k, x] += part

@@ -20,6 +20,8 @@ from nestwise.engine.numerics.simd.lanes import in_lanes
 from nestwise.engine.numerics.simd.sparse import Sparse
 
 SHARD = 16384  # patterns; with fewer, threads spend their time waiting for each other between NumPy's calls
+SHARDS_MULTIPLE = 4  # more than two shards come in multiples of this, so that two or four threads end together
+THINNED_CLUSTERS = 200  # a thinned sample keeps so many, so that it still shows how clusters differ
 
 
 class Observations(Protocol):
@@ -114,9 +116,8 @@ class Shard:
         """(clusters, patterns): the summed weights of a pattern in a cluster."""
         cell = distinct(self.cluster, self.pattern)
         persons = examples(cell)
-        return Sparse.of(
-            np.bincount(self.cluster[persons]), self.pattern[persons], self.size, np.bincount(cell, self.weights)
-        )
+        lengths = np.bincount(self.cluster[persons])
+        return Sparse.of(lengths, self.pattern[persons], self.size, np.bincount(cell, self.weights))
 
     @lazy
     def runs(self) -> Ints:
@@ -132,8 +133,8 @@ class MixtureData:
     offsets: Ints  # (clusters + 1,)
     predictors: Floats  # (predictors, persons) of class, centred and scaled
     cluster_predictors: Floats  # (1 + predictors, clusters)
-    weights: Floats
-    cluster_weights: Floats
+    weights: Floats  # (persons,) given the cluster
+    cluster_weights: Floats  # (clusters,)
 
     @cached_property
     def _cut(self) -> dict[bool, list[Shard]]:
@@ -159,7 +160,7 @@ class MixtureData:
         keys = self.observations.keys
         if keys is None:
             return np.arange(len(self.weights))
-        others = [*self.predictors, *[self.cluster] * by_cluster]
+        others = [*self.predictors, self.cluster] if by_cluster else [*self.predictors]
         return distinct(keys, *others) if others else keys
 
     def shards(self, by_cluster: bool) -> list[Shard]:
@@ -167,7 +168,8 @@ class MixtureData:
         if by_cluster not in self._cut:
             keys = self.keys(by_cluster)
             pieces = -(-(keys.max() + 1) // SHARD)
-            pieces += -pieces % 4 if pieces > 2 else 0  # so that two or four threads end together
+            if pieces > 2:
+                pieces += -pieces % SHARDS_MULTIPLE
             edges = np.unique(np.searchsorted(self.offsets, np.linspace(0, len(keys), pieces + 1)))
             self._cut[by_cluster] = in_parallel(lambda edge: self._shard(keys, *edge), list(pairwise(edges)))
         return self._cut[by_cluster]
@@ -178,7 +180,8 @@ class MixtureData:
         return self._shard(self.keys(by_cluster), 0, self.n_clusters) if others else first
 
     def _shard(self, keys: Ints, first: int, last: int) -> Shard:
-        persons, clusters = slice(self.offsets[first], self.offsets[last]), slice(first, last)
+        persons = slice(self.offsets[first], self.offsets[last])
+        clusters = slice(first, last)
         pattern = factorize(keys[persons])[0]
         chosen = persons.start + examples(pattern)
         return Shard(
@@ -201,13 +204,10 @@ class MixtureData:
             ]
         return other
 
-    def without_predictors(self) -> "MixtureData":
-        return replace(self, predictors=self.predictors[:0], cluster_predictors=self.cluster_predictors[:1])
-
     def thinned(self, persons: int, rng: np.random.Generator) -> "MixtureData":
-        """A random sample of about so many persons, from at least 200 clusters if there are so many."""
+        """A random sample of about so many persons, from at least ``THINNED_CLUSTERS`` if there are so many."""
         fraction = persons / len(self.weights)
-        of_clusters = min(1.0, max(fraction, 200 / self.n_clusters))
+        of_clusters = min(1.0, max(fraction, THINNED_CLUSTERS / self.n_clusters))
         drawn = (rng.random(self.n_clusters) < of_clusters)[self.cluster]
         kept = np.flatnonzero(drawn & (rng.random(len(drawn)) < fraction / of_clusters))
         clusters, first = np.unique(self.cluster[kept], return_index=True)

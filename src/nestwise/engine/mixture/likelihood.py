@@ -23,12 +23,13 @@ from nestwise.engine.numerics.layout import Layout
 from nestwise.engine.optimise.ascent import Evaluation
 from nestwise.engine.quadrature.adaptive import LATTICE, Rule
 
-NUMBERS_AT_ONCE = 2**18
+NUMBERS_AT_ONCE = 2**18  # in one pass, so that its arrays stay in the cache
+LEAST_CURVATURE = 1e-12  # keeps the step finite along a coordinate that nothing depends on
 NEARBY = 0.005  # points this close are those of differences; the longest steps are a thousandth
 FROZEN_AT_ONCE = 8  # points, at least, for each time that the first one lays its lattices
 NOISE = 1e-3  # how far an accurate rule may put values off their gradients
 COARSE_NOISE = 0.02  # and how far the coarsest rule may
-WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made level there
+WIDEST = 12.0  # an SD of logits or log rates beyond this counts as infinite: the likelihood is made flat there
 
 
 class Posterior(NamedTuple):
@@ -62,43 +63,44 @@ class Mixture:
     def shards(self) -> list[Shard]:
         return self.people.shards(self.effects > 0)
 
-    def at_fineness(self, level: int) -> "Mixture":
+    def at_fineness(self, fineness: int) -> "Mixture":
         """The same model with one quadrature rule for every cluster."""
-        return replace(
-            self, rule=Rule(np.full(self.people.n_clusters, level), self.membership.effects == 1, level >= LATTICE)
-        )
+        everywhere = np.full(self.people.n_clusters, fineness)
+        return replace(self, rule=Rule(everywhere, long=self.membership.effects == 1, irregular=fineness >= LATTICE))
 
     def finer(self) -> "Mixture":
         """With the next rule wherever there is a grid, since grids are weakest in the tails."""
         if not self.rule or self.measurement.gaussian:
             return self
-        return replace(self, rule=replace(self.rule, fineness=self.rule.fineness + (self.rule.fineness < LATTICE)))
+        on_grid = self.rule.fineness < LATTICE
+        return self._with_rule(fineness=self.rule.fineness + on_grid)
 
     def for_errors(self) -> "Mixture":
         """With nodes enough for standard errors, which need only relative accuracy."""
         if not self.rule or self.rule.enough is None:
             return self
-        return replace(self, rule=replace(self.rule, fineness=self.rule.enough))
+        return self._with_rule(fineness=self.rule.enough)
 
     def rough(self) -> "Mixture":
         """With the fewest nodes that still show how the posteriors move."""
         if not self.rule:
             return self
-        levels = np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.fineness, 1))
-        return replace(self, rule=replace(self.rule, fineness=levels))
+        return self._with_rule(fineness=np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.fineness, 1)))
+
+    def _with_rule(self, **changes: Any) -> "Mixture":
+        assert self.rule is not None
+        return replace(self, rule=replace(self.rule, **changes))
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Mixture":
         return replace(self, people=self.people.reweighted(weights, cluster_weights))
 
     def squared(self) -> Bools:
-        names = (*self.measurement.squared, "logit_root")
-        return self.layout.join(dict.fromkeys(names, np.ones(1)), 1)[0] > 0
+        return self.layout.mask(*self.measurement.squared, "logit_root")
 
     @cached_property
     def limits(self) -> Floats:
         """For each coordinate, the size at which it counts as infinite."""
-        widest = self.layout.join(dict.fromkeys((*self.measurement.unbounded, "logit_root"), np.ones(1)), 1)[0]
-        return np.where(widest, WIDEST, np.inf)
+        return np.where(self.layout.mask(*self.measurement.unbounded, "logit_root"), WIDEST, np.inf)
 
     def ran_away(self, theta: Floats) -> bool:
         return bool((np.abs(theta) >= self.limits).any())
@@ -106,15 +108,16 @@ class Mixture:
     def free(self, theta: Floats) -> Bools:
         """Which coordinates remain once every arbitrary scale and origin is fixed."""
         held = np.zeros((1, len(theta)), bool)
-        blocks, marks = ({k: v[0] for k, v in self.layout.split(x).items()} for x in (theta[None], held))
+        blocks = {name: block[0] for name, block in self.layout.split(theta[None]).items()}
+        marks = {name: block[0] for name, block in self.layout.split(held).items()}
         self.measurement.hold_scales(blocks, marks)
         self.membership.hold_scales(blocks, marks)
         return ~held[0]
 
     @cached_property
     def _structure(self) -> Structure:
-        imagined = self.prior / self.people.overall_weights.sum(), self.prior / self.people.cluster_weights.sum()
-        return Structure(self.measurement, self.membership, self.membership.places(self.layout), imagined)
+        pseudo_counts = self.prior / self.people.overall_weights.sum(), self.prior / self.people.cluster_weights.sum()
+        return Structure(self.measurement, self.membership, self.membership.places(self.layout), pseudo_counts)
 
     def over(self, shard: Shard, theta: Floats) -> Pass:
         if not self.effects:
@@ -125,12 +128,13 @@ class Mixture:
     def each(self, theta: Floats, read: Callable[[Any], Floats]) -> list[Floats]:
         """For each shard, what ``read`` finds in a pass, with the starts along the first axis."""
         frozen = self._freezes(theta)
-        model = self._anchored() if frozen else self
+        model = self._with_rule(anchors=self.membership.cluster_classes) if frozen else self
         lanes = self.measurement.lanes
         tasks = []
         for index, shard in enumerate(self.shards):
             numbers = shard.size * self.membership.classes * self.people.observations.width
-            step = max(FROZEN_AT_ONCE if frozen else 1, NUMBERS_AT_ONCE // (numbers * lanes)) * lanes
+            fewest = FROZEN_AT_ONCE if frozen else 1
+            step = max(fewest, NUMBERS_AT_ONCE // (numbers * lanes)) * lanes
             tasks += [(index, theta[first : first + step]) for first in range(0, len(theta), step)]
 
         def run(task: tuple[int, Floats]) -> Floats:
@@ -149,23 +153,19 @@ class Mixture:
 
         A lattice gains or loses a node at some points, and a difference across such a jump would be no derivative.
         """
-        if len(theta) < 2 or not self.effects or self.rule is None or self.rule.fineness.max() < LATTICE:
-            return False
-        return bool(np.abs(theta - theta[0]).max() < NEARBY)
-
-    def _anchored(self) -> "Mixture":
-        assert self.rule is not None
-        return replace(self, rule=replace(self.rule, anchors=self.membership.cluster_classes))
+        has_lattices = self.effects and self.rule is not None and self.rule.fineness.max() >= LATTICE
+        return bool(has_lattices and len(theta) > 1 and np.abs(theta - theta[0]).max() < NEARBY)
 
     def evaluate(self, theta: Floats) -> Evaluation:
         total = reduce(np.add, self.each(theta, Pass.derivatives))
         if self.prior:
-            self.measurement.add_prior(points := Points(self.layout, theta))
+            points = Points(self.layout, theta)
+            self.measurement.add_prior(points)
             total += points.totals()
-        gradient = (
-            np.where(np.abs(theta) < self.limits, total[:, GRADIENT], 0.0) if self.effects else total[:, GRADIENT]
-        )
-        return Evaluation(total[:, VALUE, 0], gradient, total[:, CURVATURE] + 1e-12)
+        gradient = total[:, GRADIENT]
+        if self.effects:
+            gradient = np.where(np.abs(theta) < self.limits, gradient, 0.0)
+        return Evaluation(total[:, VALUE, 0], gradient, total[:, CURVATURE] + LEAST_CURVATURE)
 
     def cluster_values(self, theta: Floats) -> Floats:
         """Each cluster's weighted log-likelihood: (starts, clusters)."""

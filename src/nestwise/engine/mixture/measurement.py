@@ -9,8 +9,7 @@ import numpy as np
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.numerics.layout import Blocks, Layout
 from nestwise.engine.numerics.lazy import lazy
-from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
-from nestwise.engine.numerics.simd.vectors import WIDTH
+from nestwise.engine.numerics.simd.lanes import WIDTH, from_lanes, in_lanes
 from nestwise.engine.quadrature.integrand import MIXTURE
 
 Derivatives = dict[str, tuple[Floats, Floats]]  # each block's gradient and rough curvature
@@ -21,10 +20,12 @@ FLOOR = 1e-5  # a variance is FLOOR + spread², in units of the one-class varian
 
 
 class Points:
-    """A batch of parameters, and the sums of the objective's value, gradient and curvature there."""
+    """A batch of parameters (starts, size), and the sums of the objective's value, gradient and curvature there."""
 
     def __init__(self, layout: Layout, theta: Floats) -> None:
-        self.layout, self.theta, self.lanes = layout, theta, in_lanes(theta)
+        self.layout = layout
+        self.theta = theta
+        self.lanes = in_lanes(theta)
         self.sums = np.zeros((len(self.lanes), 3, layout.size, WIDTH))  # the value has the first parameter's place
 
     def __len__(self) -> int:
@@ -36,14 +37,15 @@ class Points:
 
     def add(self, derivatives: Derivatives) -> None:
         sums = np.zeros((len(self), 3, self.layout.size))
-        for name, parts in derivatives.items():
+        for name, (gradient, curvature) in derivatives.items():
             at = self.layout.places[name]
-            sums[:, GRADIENT, at], sums[:, CURVATURE, at] = (
-                part.reshape(len(sums), at.stop - at.start) for part in parts
-            )
+            shape = len(self), at.stop - at.start
+            sums[:, GRADIENT, at] = gradient.reshape(shape)
+            sums[:, CURVATURE, at] = curvature.reshape(shape)
         self.sums += in_lanes(sums)
 
     def totals(self) -> Floats:
+        """(starts, 3, size)."""
         return from_lanes(self.sums, len(self))
 
 

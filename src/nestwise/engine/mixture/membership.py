@@ -55,7 +55,8 @@ class Membership:
 
     def places(self, layout: Layout) -> tuple[Ints, Ints]:
         """Where the coefficients of the persons' logits lie among the parameters, and those of the clusters'."""
-        at = {name: block[0] for name, block in layout.split(np.arange(layout.size, dtype=np.uint32)[None]).items()}
+        positions = np.arange(layout.size, dtype=np.uint32)
+        at = {name: block[0] for name, block in layout.split(positions[None]).items()}
         slopes = np.broadcast_to(at["slopes"], (self.cluster_classes, self.classes, self.predictors))
         return np.concatenate([at["logits"][..., None], slopes], axis=2).copy(), at["cluster_logits"][None]
 

@@ -16,6 +16,8 @@ from nestwise.engine.numerics.lazy import lazy
 from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
 from nestwise.engine.quadrature.adaptive import Integrals, Rule, integrate, monomials
 
+LOGIT_VARIANCE = 4  # of a logit estimated from one person: 1 / p(1 − p) at a half
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -24,14 +26,16 @@ class Structure:
     measurement: Measurement
     membership: Membership
     places: tuple[Ints, Ints]  # of the coefficients of the persons' logits, and of the clusters'
-    imagined: tuple[float, float]  # what the weak prior adds, per unit of the persons' weight and of the clusters'
+    pseudo_counts: tuple[float, float]  # of the weak prior, per unit of the persons' weight and of the clusters'
 
 
 class Pass:
     """What does not depend on whether there are normal cluster effects. A pass answers one question."""
 
     def __init__(self, model: Structure, shard: Shard, points: Points) -> None:
-        self.model, self.shard, self.points = model, shard, points
+        self.model = model
+        self.shard = shard
+        self.points = points
         self.shares = Shares(points, model.places[0], shard.predictors)
         self.shape = (len(points), *model.places[0].shape[:2])
 
@@ -67,8 +71,8 @@ class Pass:
         """The value, gradient and curvature: (starts, 3, parameters)."""
         self._add_derivatives()
         if self.shape[1] > 1:
-            imagined = self.model.imagined[1] * self.shard.cluster_mass_by_row
-            self._clusters.shares.add_derivatives(self._cluster_mass[1], None, imagined)
+            pseudo_counts = self.model.pseudo_counts[1] * self.shard.cluster_mass_by_row
+            self._clusters.shares.add_derivatives(self._cluster_mass[1], None, pseudo_counts)
         self.points.sums[:, VALUE, 0] += self._value()
         return self.points.totals()
 
@@ -87,7 +91,8 @@ class Pass:
 
     def posterior(self) -> tuple[Floats, Floats]:
         """The joint posterior of cluster class and class by person, and that of the cluster class."""
-        given, clusters = self._class_posterior(), self.cluster_posterior()
+        given = self._class_posterior()
+        clusters = self.cluster_posterior()
         return given[..., self.shard.pattern] * clusters[:, :, None, self.shard.cluster], clusters
 
     def effect_moments(self) -> Floats:
@@ -116,7 +121,7 @@ class Summed(Pass):
     def _add_derivatives(self) -> None:
         slopes, found = self._descend()
         self.backward(slopes)
-        self.shares.add_derivatives(found, None, self.model.imagined[0] * self.shard.mass_by_row)
+        self.shares.add_derivatives(found, None, self.model.pseudo_counts[0] * self.shard.mass_by_row)
 
     def _class_posterior(self) -> Floats:
         shares = from_lanes(self.shares.values, len(self.points))[..., self.shard.predictors.row]
@@ -133,21 +138,37 @@ class Integrated(Pass):
     def __init__(self, model: Structure, shard: Shard, points: Points, rule: Rule) -> None:
         super().__init__(model, shard, points)
         self.terms, self.backward = model.measurement.terms(points, shard.observations)
-        self.rule, self._done = rule.part(shard.clusters), False
+        self.rule = rule.part(shard.clusters)
+        self._found: Integrals | None = None
 
     def _integrals(self, slopes: bool = False) -> Integrals:
         """The slopes cost half as much again, so whoever needs them must be the first to ask."""
-        if not self._done:
-            self._done, self._found = True, self._integrate(slopes)
+        if self._found is None:
+            self._found = self._integrate(slopes)
         return self._found
 
+    def _rows(self) -> tuple[Floats, Ints]:
+        """The weights of the integrand's rows, and their runs by cluster.
+
+        Random logits add rows for their normaliser: one per pattern, or one per cluster if there are no predictors.
+        """
+        shard = self.shard
+        if not self.model.membership.effects:
+            return shard.within, shard.runs[None]
+        if self.model.membership.predictors:
+            weights = shard.within
+            runs = shard.runs
+        else:
+            weights = np.add.reduceat(shard.within, shard.runs[:-1])
+            runs = np.arange(len(shard.runs))
+        return np.append(shard.within, -weights), np.stack([shard.runs, shard.size + runs])
+
     def _integrate(self, slopes: bool) -> Integrals:
-        measurement, membership, shard = self.model.measurement, self.model.membership, self.shard
-        n, own, weights, runs = shard.size, self.terms.shape[3], shard.within, shard.runs[None]
-        if membership.effects:  # the logits' normaliser: a further row per pattern, or per cluster
-            each = membership.predictors > 0
-            weights = np.append(weights, -(weights if each else np.add.reduceat(weights, shard.runs[:-1])))
-            runs = np.stack([shard.runs, n + (shard.runs if each else np.arange(len(shard.runs)))])
+        measurement = self.model.measurement
+        membership = self.model.membership
+        n = self.shard.size
+        own = self.terms.shape[3]  # the measurement's monomials
+        weights, runs = self._rows()
         coefficients = self.terms
         shape = *self.shape[:2], self.terms.shape[2], own + membership.effects, len(weights)
         if coefficients.shape != shape:
@@ -155,62 +176,71 @@ class Integrated(Pass):
             coefficients[..., :own, :n] = self.terms
         logs = from_lanes(self.shares.logs, len(self.points))
         blend = np.exp(logs).mean(axis=3)
-        logs = logs[..., shard.predictors.row] if membership.predictors else logs
+        logs = logs[..., self.shard.predictors.row] if membership.predictors else logs
         coefficients[..., 0, :n] += logs
         if membership.effects:
             coefficients[..., 0, n:] = logs
             coefficients[..., own:, :] = membership.loadings(self.points.blocks)[:, None, :, :, None]
-        pairs = monomials(measurement.quadratic, measurement.effects - measurement.quadratic + membership.effects)
+        linear = measurement.effects - measurement.quadratic + membership.effects
+        pairs = monomials(measurement.quadratic, linear)
         batch = coefficients.reshape(-1, *shape[2:])
-        return integrate(
-            batch, pairs, weights, runs, blend.reshape(len(batch), -1), self.rule, measurement.combination, slopes
-        )
+        blend = blend.reshape(len(batch), -1)
+        return integrate(batch, pairs, weights, runs, blend, self.rule, measurement.combination, slopes)
 
     def _given_class(self) -> Floats:
-        return in_lanes(self._integrals().values.reshape(*self.shape[:2], -1))
+        return in_lanes(self._unbatched(self._integrals().values))
+
+    def _unbatched(self, batch: Floats) -> Floats:
+        """From (batch, ...) to (starts, cluster classes, ...)."""
+        return batch.reshape(*self.shape[:2], *batch.shape[1:])
 
     @lazy
     def _slopes(self) -> Floats:
         """The derivatives of ℓ by every coefficient: (..., monomials, patterns and normalisers)."""
-        slopes, membership = self._integrals(slopes=True).slopes, self.model.membership
+        slopes = self._integrals(slopes=True).slopes
+        membership = self.model.membership
         mass = from_lanes(self._cluster_mass[0], len(self.points)).reshape(len(slopes), -1)
         by_row = np.repeat(mass, np.diff(self.shard.runs), axis=1)
         if membership.effects:
             by_row = np.hstack([by_row, by_row if membership.predictors else mass])
         slopes *= by_row[:, None, None]
-        return slopes.reshape(*self.shape[:2], *slopes.shape[1:])
+        return self._unbatched(slopes)
 
     def term_slopes(self) -> Floats:
         return fold(self._slopes[..., : self.terms.shape[3], : self.shard.size], self.terms.shape)
 
     def _add_derivatives(self) -> None:
-        membership, shard = self.model.membership, self.shard
+        membership = self.model.membership
+        shard = self.shard
         self.backward(self.term_slopes())
         if membership.classes == 1:
             return
-        found, expected = shard.predictors.totals(self._slopes[..., 0, : shard.size]), None
+        found = shard.predictors.totals(self._slopes[..., 0, : shard.size])
+        expected = None
         if membership.effects:
             expected = in_lanes(-shard.predictors.totals(self._slopes[..., 0, shard.size :]))
             loadings = self._slopes[..., self.terms.shape[3] :, :].sum(axis=(1, 4))[:, *membership.entries]
             size = found.sum(axis=(1, 3))[:, membership.entries[0]]
-            self.points.add({"logit_root": (loadings, 1 / (4 / size + 1 / shard.cluster_weights.sum()))})
-        self.shares.add_derivatives(in_lanes(found), expected, self.model.imagined[0] * shard.mass_by_row)
+            information = 1 / (LOGIT_VARIANCE / size + 1 / shard.cluster_weights.sum())
+            self.points.add({"logit_root": (loadings, information)})
+        self.shares.add_derivatives(in_lanes(found), expected, self.model.pseudo_counts[0] * shard.mass_by_row)
 
     def _class_posterior(self) -> Floats:
         found = self._integrals(slopes=True).slopes[:, :, 0, : self.shard.size]
-        return (found.clip(0) / self.shard.within).reshape(*self.shape[:2], *found.shape[1:])
+        return self._unbatched(found.clip(0) / self.shard.within)
 
     def effect_moments(self) -> Floats:
         moments = self._integrals().moments
-        return super().effect_moments() * moments.reshape(*self.shape[:2], *moments.shape[1:])
+        return super().effect_moments() * self._unbatched(moments)
 
     def checks(self) -> Floats:
         """Each cluster's weighted log-likelihood, its share at further modes, and its persons in each class.
 
         They are (starts, 2 + classes, clusters). The last two are the largest over the cluster classes.
         """
-        found = self._integrals(slopes=self.shape[2] > 1)
-        rows = found.slopes[:, :, 0] if self.shape[2] > 1 else np.zeros((len(found.stray), 1, self.shard.size))
+        has_classes = self.shape[2] > 1
+        found = self._integrals(slopes=has_classes)
+        rows = found.slopes[:, :, 0] if has_classes else np.zeros((len(found.stray), 1, self.shard.size))
         sizes = np.add.reduceat(rows[..., : self.shard.size], self.shard.runs[:-1], axis=2)
         each = np.concatenate([found.stray[:, None], sizes], axis=1)
-        return np.hstack([self.cluster_values()[:, None], each.reshape(*self.shape[:2], *each.shape[1:]).max(axis=1)])
+        return np.hstack([self.cluster_values()[:, None], self._unbatched(each).max(axis=1)])

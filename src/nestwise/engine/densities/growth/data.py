@@ -28,13 +28,16 @@ class Waves:
     @classmethod
     def of(cls, columns: Floats, n_random: int, person: Ints, group: Ints) -> "Waves":
         """From columns [W, X, y, within] (columns, rows) whose rows are sorted by person."""
-        n, groups = person[-1] + 1, group.max() + 1
-        counts = np.bincount(group * n + person, minlength=groups * n).reshape(groups, n)
+        n = person[-1] + 1
+        n_groups = group.max() + 1
+        counts = np.bincount(group * n + person, minlength=n_groups * n).reshape(n_groups, n)
         if counts.max() > len(columns):
             columns, person, group = _compressed(columns, person, group, counts)
-        row = np.arange(len(person)) - np.searchsorted(person, np.arange(n))[person]
-        padded, groups = np.zeros((len(columns), row.max() + 1, n)), np.zeros((row.max() + 1, n), int)
-        padded[:, row, person], groups[row, person] = columns, group
+        row = np.arange(len(person)) - np.searchsorted(person, np.arange(n))[person]  # within the person
+        padded = np.zeros((len(columns), row.max() + 1, n))
+        padded[:, row, person] = columns
+        groups = np.zeros(padded.shape[1:], int)
+        groups[row, person] = group
         random = np.ascontiguousarray(padded[:n_random].swapaxes(0, 1))[None]
         return cls(random, padded[n_random:-1], padded[-1], groups, counts.astype(float))
 
@@ -58,7 +61,7 @@ class Waves:
         return _in_strips(rows), _in_strips(members), _in_strips(self.counts)
 
     def one_class(self, root: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each person's X'V⁻¹X, X'V⁻¹y and mean squared misfit, given the cluster's effects."""
+        """X'V⁻¹X (persons, p, p), X'V⁻¹y (persons, p) and the mean squared misfit, given the cluster's effects."""
         z = np.ascontiguousarray(self.random[:, :, : len(root)])
         rest = np.ascontiguousarray(np.concatenate([self.fixed[:-1], self.within[None]]).swapaxes(0, 1))[None]
         explained = Absorbed(inner(z, z), inner(z, rest), root[None]).explained
@@ -68,18 +71,24 @@ class Waves:
 
 def _in_strips(values: Floats) -> Floats:
     """From (..., persons) to (strips, ..., STRIP). Persons without rows fill the last."""
-    padded = np.zeros((*values.shape[:-1], -(-values.shape[-1] // STRIP) * STRIP))
-    padded[..., : values.shape[-1]] = values
-    return np.moveaxis(padded.reshape(*values.shape[:-1], -1, STRIP), -2, 0).copy()
+    *others, n = values.shape
+    strips = -(-n // STRIP)
+    padded = np.zeros((*others, strips * STRIP))
+    padded[..., :n] = values
+    return np.moveaxis(padded.reshape(*others, strips, STRIP), -2, 0).copy()
 
 
 def _compressed(columns: Floats, person: Ints, group: Ints, counts: Ints) -> tuple[Floats, Ints, Ints]:
     """Replace long series by the few rows of their QR factor, which has the same cross-products."""
     order = np.lexsort((group, person))
-    columns, person, group = columns[:, order], person[order], group[order]
-    length, kept = counts[group, person], np.ones(len(person), bool)
+    columns = columns[:, order]
+    person = person[order]
+    group = group[order]
+    length = counts[group, person]
+    kept = np.ones(len(person), bool)
     for size in np.unique(length[length > len(columns)]):
         rows = np.flatnonzero(length == size).reshape(-1, size)
-        columns[:, rows[:, : len(columns)]] = np.transpose(np.linalg.qr(columns.T[rows], mode="r"), (2, 0, 1))
+        factors = np.linalg.qr(columns.T[rows], mode="r")  # (series, columns, columns)
+        columns[:, rows[:, : len(columns)]] = np.transpose(factors, (2, 0, 1))
         kept[rows[:, len(columns) :]] = False
     return columns[:, kept], person[kept], group[kept]

@@ -18,13 +18,27 @@ from nestwise.engine.linear.absorption import CholeskyPattern
 from nestwise.engine.mixture.measurement import FLOOR, Backward, Derivatives, Measurement, Points, fold, hold_largest
 from nestwise.engine.numerics.layout import Blocks
 
+# The curvature only guides the steps, so these numbers change the speed of a climb, and not its end.
+VARIANCE_INFORMATION = 1.5  # of a row on a residual SD, in units of its precision; 2 if nothing else were unknown
+VARIANCE_CUSHION = 0.05  # of the typical variance, added to each, so that one near zero can still move
+LEAST_SQUARE = 0.01  # added to a squared factor, so that its partner's curvature never vanishes
+LOADING_LIMIT = 8  # the most information on a loading that one cluster gives
+
+# These shape the starts.
+PERSON_RIDGE = 0.5  # shrinks a person's own coefficients, which few rows determine
+CLASS_RIDGE = 0.3  # keeps a nearly empty class's coefficients finite
+LEAST_MISFIT = 0.05  # keeps the log of a perfect fit finite
+MISFIT_DIVISOR = 3  # brings that log to about the spread of the coefficients
+PSEUDO_COUNT = 3  # persons of ordinary misfit, added to each class
+NARROWER = 0.75  # of the one-class SDs, since classes take over part of the variance
+
 
 @dataclass(frozen=True)
 class ClassLoadings:
     """How cluster effects load on each class: A_k = to_terms × diag(loadings_k) × from_normal × Λ."""
 
     factor: CholeskyPattern
-    pattern: Floats  # (classes, effects) 1 where a class feels an effect
+    pattern: Floats  # (classes, effects) 1 where an effect loads on a class
     scaled: Bools  # (effects,) whose loadings are parameters
     to_terms: Floats  # (columns of U, effects)
     from_normal: Floats  # (effects, effects)
@@ -32,6 +46,7 @@ class ClassLoadings:
     information: float  # roughly, what one person says about an effect
 
     def loadings(self, blocks: Blocks) -> Floats:
+        """(starts, classes, effects)."""
         loadings = np.tile(self.pattern, (len(blocks["loadings"]), 1, 1))
         loadings[..., self.scaled] = blocks["loadings"]
         return loadings
@@ -92,11 +107,16 @@ class Curves(Measurement):
         ]
 
     def terms(self, points: Points, observations: Waves) -> tuple[Floats, Backward]:
-        one = self.forms(points.blocks, observations)
-        return one.terms(), lambda slopes: points.add(self._derivatives(points.blocks, one.derivatives(slopes)))
+        forms = self.forms(points.blocks, observations)
+
+        def backward(slopes: Floats) -> None:
+            points.add(self._derivatives(points.blocks, forms.derivatives(slopes)))
+
+        return forms.terms(), backward
 
     def forms(self, blocks: Blocks, waves: Waves) -> PersonForms:
-        beta, roots = self.coefficients(blocks), self.person_roots(blocks)
+        beta = self.coefficients(blocks)
+        roots = self.person_roots(blocks)
         padded = np.zeros((*roots.shape[:2], len(self.embedding), self.factor.order))
         padded[:, :, : self.factor.order] = roots
         maps = np.empty((len(beta), 1, len(self.embedding), 0))
@@ -106,75 +126,74 @@ class Curves(Measurement):
 
     def _derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
         """The chain rule, from each class's own coefficients, variances and roots to the parameters."""
-        beta, spread = found.beta, blocks["spread"]
-        typical = (FLOOR + spread**2).mean(axis=2, keepdims=True)
-        firmness = found.size[..., None] / typical[:, None]
-        stiffness = 1.5 * found.rows / (FLOOR + spread**2 + 0.05 * typical)
+        spread = blocks["spread"]
+        variance = FLOOR + spread**2
+        typical = variance.mean(axis=2, keepdims=True)
+        information = found.size[..., None] / typical[:, None]  # on a coefficient: like β, with one column
+        on_spread = VARIANCE_INFORMATION * found.rows / (variance + VARIANCE_CUSHION * typical)
+        by_varying = found.beta[..., : self.varying]
+        by_shared = found.beta[..., self.varying :]
         derivatives = {
-            "varying": (beta[..., : self.varying].sum(axis=1), firmness.sum(axis=1).repeat(self.varying, axis=2)),
-            "shared": (
-                beta[..., self.varying :].sum(axis=(1, 2)),
-                firmness.sum(axis=(1, 2)).repeat(self.shared, axis=1),
-            ),
-            "spread": (2 * spread * fold(found.variance, spread.shape), fold(stiffness, spread.shape)),
+            "varying": (by_varying.sum(axis=1), information.sum(axis=1).repeat(self.varying, axis=2)),
+            "shared": (by_shared.sum(axis=(1, 2)), information.sum(axis=(1, 2)).repeat(self.shared, axis=1)),
+            "spread": (2 * spread * fold(found.variance, spread.shape), fold(on_spread, spread.shape)),
         }
         if len(self.shifts):
-            derivatives["shift"] = (
-                beta.sum(axis=2) @ self.shifts.T,
-                firmness.sum(axis=2).repeat(len(self.shifts), axis=2),
-            )
-        derivatives |= self._person_derivatives(
-            blocks, self.factor.pick(found.root), self.factor.pick(found.root_curvature)
-        )
-        return derivatives | (self._cluster_derivatives(blocks, found) if self.effects else {})
+            by_shift = found.beta.sum(axis=2) @ self.shifts.T
+            derivatives["shift"] = by_shift, information.sum(axis=2).repeat(len(self.shifts), axis=2)
+        derivatives |= self._person_derivatives(blocks, found)
+        if self.effects:
+            derivatives |= self._cluster_derivatives(blocks, found)
+        return derivatives
 
-    def _person_derivatives(self, blocks: Blocks, gradient: Floats, curvature: Floats) -> Derivatives:
-        entries, derivatives = blocks["person_root"], {}
+    def _person_derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
+        entries = blocks["person_root"]
+        gradient = self.factor.pick(found.root)  # (starts, classes, entries)
+        curvature = self.factor.pick(found.root_curvature)
+        derivatives = {}
         if self.covariance == "scaled":
-            scale = blocks["person_scale"]
-            derivatives["person_scale"] = (
-                (gradient * entries).sum(axis=2),
-                (curvature * (entries**2 + 0.01)).sum(axis=2),
-            )
-            gradient, curvature = gradient * scale, curvature * (scale**2 + 0.01)
+            on_scale = (curvature * (entries**2 + LEAST_SQUARE)).sum(axis=2)
+            derivatives["person_scale"] = (gradient * entries).sum(axis=2), on_scale
+            gradient = gradient * blocks["person_scale"]
+            curvature = curvature * (blocks["person_scale"] ** 2 + LEAST_SQUARE)
         return derivatives | {"person_root": (fold(gradient, entries.shape), fold(curvature, entries.shape))}
 
     def _cluster_derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
-        class_loadings, size = self.class_loadings, found.size.sum(axis=1)
-        by_effect, root = (self.embedding @ class_loadings.to_terms).T @ found.map, class_loadings.root(blocks)
-        gradient = class_loadings.from_normal.T @ (class_loadings.loadings(blocks)[..., None] * by_effect).sum(axis=1)
+        own = self.class_loadings
+        size = found.size.sum(axis=1)  # (starts, classes)
+        by_effect = (self.embedding @ own.to_terms).T @ found.map  # (starts, classes, effects, effects)
+        gradient = own.from_normal.T @ (own.loadings(blocks)[..., None] * by_effect).sum(axis=1)
         # A cluster tells only so much about a variance, however many persons it has.
-        variance = (class_loadings.factor.root(blocks["cluster_root"]) ** 2).sum(axis=2)
-        firmness = size.sum(axis=1)[:, None] / (self.cluster_size * variance / 2 + 1 / class_loadings.information)
-        derivatives = {
-            "cluster_root": (class_loadings.factor.pick(gradient), firmness[:, class_loadings.factor.entries[0]])
-        }
-        if class_loadings.scaled.any():
-            felt = (
-                (class_loadings.to_terms**2).sum(axis=0) * (root**2).sum(axis=2) * class_loadings.information + 0.01
-            )[:, None]
-            parts = (by_effect * root[:, None]).sum(axis=3), size[..., None] * felt / (1 + self.cluster_size * felt / 8)
-            derivatives["loadings"] = parts[0][..., class_loadings.scaled], parts[1][..., class_loadings.scaled]
+        variance = (own.factor.root(blocks["cluster_root"]) ** 2).sum(axis=2)
+        information = size.sum(axis=1)[:, None] / (self.cluster_size * variance / 2 + 1 / own.information)
+        derivatives = {"cluster_root": (own.factor.pick(gradient), information[:, own.factor.entries[0]])}
+        if own.scaled.any():
+            root = own.root(blocks)[:, None]
+            by_loading = (by_effect * root).sum(axis=3)
+            per_person = (own.to_terms**2).sum(axis=0) * (root**2).sum(axis=3) * own.information + LEAST_SQUARE
+            on_loading = size[..., None] * per_person / (1 + self.cluster_size * per_person / LOADING_LIMIT)
+            derivatives["loadings"] = by_loading[..., own.scaled], on_loading[..., own.scaled]
         return derivatives
 
     def features(self, observations: Waves) -> Floats:
         information, score, misfit = observations.one_class(self.factor.root(self.person_start))
         size = self.varying or score.shape[1]
-        shifts = np.linalg.solve(information[:, :size, :size] + 0.5 * np.eye(size), score[:, :size, None])
+        shifts = np.linalg.solve(information[:, :size, :size] + PERSON_RIDGE * np.eye(size), score[:, :size, None])
         features = [*shifts[..., 0].T]
         if self.free_residual or self.covariance != "equal":
-            features.append(np.log(misfit + 0.05) / 3)
+            features.append(np.log(misfit + LEAST_MISFIT) / MISFIT_DIVISOR)
         return np.array(features)
 
     def start(self, by_class: Floats, by_cluster_class: Floats, observations: Waves) -> Blocks:
         information, score, misfit = observations.one_class(self.factor.root(self.person_start))
 
         def solve(weights: Floats, basis: Floats) -> Floats:
-            total = basis @ np.tensordot(weights, information, 1) @ basis.T + 0.3 * np.eye(len(basis))
+            total = basis @ np.tensordot(weights, information, 1) @ basis.T + CLASS_RIDGE * np.eye(len(basis))
             return np.linalg.solve(total, (weights @ score @ basis.T)[..., None])[..., 0]
 
-        relative = np.sqrt((by_class @ misfit + 3) / (by_class.sum(axis=2) + 3))[..., None] ** 0.5
-        narrower = 0.75 if self.classes > 1 else 1.0  # classes take over part of the variance
+        mean_misfit = (by_class @ misfit + PSEUDO_COUNT) / (by_class.sum(axis=2) + PSEUDO_COUNT)
+        relative = np.sqrt(mean_misfit)[..., None] ** 0.5  # each class's SD, taken half-way to 1
+        narrower = NARROWER if self.classes > 1 else 1.0
         return {
             "varying": solve(by_class, np.eye(self.varying, score.shape[1])),
             "shift": solve(by_cluster_class, self.shifts),
@@ -192,19 +211,18 @@ class Curves(Measurement):
             blocks["person_root"] *= largest
             blocks["person_scale"] /= largest
         if self.class_loadings.scaled.any():
-            class_loadings, sizes = self.class_loadings, np.abs(self.class_loadings.loadings(blocks)[0]).max(axis=0)
-            root = np.linalg.solve(class_loadings.from_normal, sizes[:, None] * class_loadings.root(blocks)[0])
-            blocks["cluster_root"][0] = class_loadings.factor.pick(np.linalg.qr(root.T)[1].T)
-            blocks["loadings"] /= sizes[class_loadings.scaled]
+            own = self.class_loadings
+            sizes = np.abs(own.loadings(blocks)[0]).max(axis=0)
+            root = np.linalg.solve(own.from_normal, sizes[:, None] * own.root(blocks)[0])
+            triangular = np.linalg.qr(root.T)[1].T
+            blocks["cluster_root"][0] = own.factor.pick(triangular)
+            blocks["loadings"] /= sizes[own.scaled]
 
     def fewer_classes(self) -> "Curves | None":
         if not self.class_loadings.pattern.all():
             return None
-        return replace(
-            self,
-            classes=self.classes - 1,
-            class_loadings=replace(self.class_loadings, pattern=self.class_loadings.pattern[1:]),
-        )
+        class_loadings = replace(self.class_loadings, pattern=self.class_loadings.pattern[1:])
+        return replace(self, classes=self.classes - 1, class_loadings=class_loadings)
 
     def hold_scales(self, blocks: Blocks, held: dict[str, Bools]) -> None:
         held["shift"][0] = True

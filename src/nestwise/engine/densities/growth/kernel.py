@@ -19,39 +19,48 @@ from nestwise.engine.numerics.simd.lanes import lanes_like, numbers, view
 from nestwise.engine.numerics.simd.vectors import Lanes
 from nestwise.engine.quadrature.adaptive import monomials
 
-WIDE = (0,) * STRIP
+WIDE = (0,) * STRIP  # Numba knows a tuple's length when it compiles, so this gives a vector its width
 
 
 class ByClass(NamedTuple):
     """Derivatives by each class's own quantities. The first two keep the axis of cluster classes."""
 
     size: Floats  # (starts, cluster classes, classes) how many persons
-    beta: Floats
+    beta: Floats  # (starts, cluster classes, classes, columns of X)
     rows: Floats  # (starts, classes, groups) how many rows
-    variance: Floats
-    root: Floats
-    root_curvature: Floats
-    map: Floats  # by A
+    variance: Floats  # (starts, classes, groups)
+    root: Floats  # (starts, classes, columns of W, q)
+    root_curvature: Floats  # likewise
+    map: Floats  # (starts, classes, columns of W, cluster effects) by A
 
 
 @cache
 def _monomial_of(effects: int) -> Ints:
     """For each two positions in (1, v), the monomial that is their product."""
-    index, (a, b) = np.empty((1 + effects, 1 + effects), int), monomials(effects).T
+    index = np.empty((1 + effects, 1 + effects), int)
+    a, b = monomials(effects).T
     index[a, b] = index[b, a] = np.arange(len(a))
     return index
 
 
 class PersonForms:
+    """Each person's S, as ``forms`` (batch, entries of S, persons), and what follows from it."""
+
     def __init__(self, waves: Waves, beta: Floats, variance: Floats, root: Floats, maps: Floats) -> None:
         """``beta`` is (starts, cluster classes, classes, columns). The others are (starts, 1 or classes, ...)."""
-        self.waves, self.shape, self.beta = waves, beta.shape[:3], beta.reshape(-1, beta.shape[3])
-        self.variance, self.root = self._batched(variance), self._batched(root)
-        (m, effects), batch = maps.shape[2:], len(self.beta)
+        self.waves = waves
+        self.shape = beta.shape[:3]
+        self.beta = beta.reshape(-1, beta.shape[3])
+        self.variance = self._batched(variance)
+        self.root = self._batched(root)
+        m, effects = maps.shape[2:]
+        batch = len(self.beta)
         self.linear = np.zeros((batch, 1 + effects, m + 1))  # c is (1, v) times this
-        self.linear[:, 0, m], self.linear[:, 1:, :m] = 1.0, -self._batched(maps).mT
+        self.linear[:, 0, m] = 1.0
+        self.linear[:, 1:, :m] = -self._batched(maps).mT
         a, b = monomials(effects).T
-        products = self.linear[:, a, :, None] * self.linear[:, b, None] / (-2.0 - 2 * (a == b))[:, None, None]
+        divisor = np.where(a == b, -4.0, -2.0)  # adding the transpose counts a square twice
+        products = self.linear[:, a, :, None] * self.linear[:, b, None] / divisor[:, None, None]
         self.products = (products + products.mT).reshape(batch, len(a), -1)  # the terms are these times S
         self.forms = _forms(*waves.strips, self.beta, self.variance, self.root)[..., : waves.size]
 
@@ -69,16 +78,20 @@ class PersonForms:
 
     def own_moments(self, slopes: Floats) -> tuple[Floats, Floats]:
         """A person's weight in the class times E[b] (batch, persons, effects), and times E[b b']."""
-        slopes, size = slopes.reshape(len(self.beta), *slopes.shape[3:]), self.linear.shape[2]
-        forms, second = (part.mT.reshape(len(part), -1, size, size) for part in (self.forms, self.products.mT @ slopes))
+        batch, _, size = self.linear.shape
+        slopes = slopes.reshape(batch, *slopes.shape[3:])  # (batch, monomials, persons)
+        forms = self.forms.mT.reshape(batch, -1, size, size)
+        second = (self.products.mT @ slopes).mT.reshape(forms.shape)  # the weight times −E[c c'] / 2
         covariance = (self.root @ self.root.mT)[:, None]
         gain = covariance @ forms[..., :-1, :]  # E[b] is this times c
-        carried, left = -2 * gain @ second, covariance - gain[..., :-1] @ covariance
+        carried = -2 * gain @ second
+        left = covariance - gain[..., :-1] @ covariance  # the covariance of b, given c
         return carried[..., -1], carried @ gain.mT + slopes[:, 0, :, None, None] * left
 
     def derivatives(self, slopes: Floats) -> ByClass:
         """From the log-likelihood's derivatives by the terms, which are posterior moments."""
-        waves, (batch, order, size) = self.waves, self.linear.shape
+        waves = self.waves
+        batch, order, size = self.linear.shape
         slopes = slopes.reshape(batch, *slopes.shape[3:])
         by_forms = np.empty((batch, size * size, len(waves.strips[0]) * STRIP))
         by_forms[..., waves.size :] = 0.0
@@ -105,25 +118,34 @@ class _Steps(NamedTuple):
 
 @subkernel
 def _steps(rows: Lanes, root: Floats) -> _Steps:
-    n, size, q, kind = rows.shape[1], root.shape[1] + 1, root.shape[2], rows.dtype
-    forms = np.empty((q + 1, size, size), kind)
-    return _Steps(np.empty((n, size), kind), np.empty(n, kind), forms, np.empty((q, size), kind), np.empty(q, kind))
+    n = rows.shape[1]
+    _, m, q = root.shape
+    return _Steps(
+        columns=np.empty((n, m + 1), rows.dtype),
+        precisions=np.empty(n, rows.dtype),
+        forms=np.empty((q + 1, m + 1, m + 1), rows.dtype),
+        pulls=np.empty((q, m + 1), rows.dtype),
+        inverses=np.empty(q, rows.dtype),
+    )
 
 
 @subkernel
 def _absorb(rows: Lanes, members: Lanes, beta: Floats, precision: Floats, root: Floats, steps: _Steps) -> Lanes:
     """Integrate out the effects, which are independent in the coordinates of Λ, one by one. Returns det(I + Λ'W'WΛ)."""
-    (columns, precisions, forms, pulls, inverses), (m, q) = steps, root.shape
+    columns, precisions, forms, pulls, inverses = steps
+    m, q = root.shape
     zero = 0 * rows[0, 0]
     for t in range(len(rows)):
-        residual, own = rows[t, m + len(beta)], zero
+        residual = rows[t, m + len(beta)]
+        own = zero
         for c in range(len(beta)):
             residual -= beta[c] * rows[t, m + c]
         for a in range(m):
             columns[t, a] = rows[t, a]
         for g in range(len(precision)):
             own += precision[g] * members[t, g]
-        columns[t, m], precisions[t] = residual, own
+        columns[t, m] = residual
+        precisions[t] = own
     for a in range(m + 1):
         for b in range(a + 1):
             total = zero
@@ -140,7 +162,8 @@ def _absorb(rows: Lanes, members: Lanes, beta: Floats, precision: Floats, root: 
             pulls[e, a] = total
             if a < m:
                 pivot += root[a, e] * total
-        determinant, inverses[e] = determinant * pivot, 1 / pivot
+        determinant *= pivot
+        inverses[e] = 1 / pivot
         for a in range(m + 1):
             scaled = pulls[e, a] * inverses[e]
             for b in range(a + 1):
@@ -153,17 +176,18 @@ def _forms(
     given_rows: Floats, given_members: Floats, given_counts: Floats, beta: Floats, variance: Floats, root: Floats
 ) -> Floats:
     """S: (batch, entries, persons), with some spare persons."""
-    rows, members, counts = (
-        lanes_like(given_rows, WIDE),
-        lanes_like(given_members, WIDE),
-        lanes_like(given_counts, WIDE),
-    )
-    steps, (batch, m, q) = _steps(rows, root), root.shape
+    rows = lanes_like(given_rows, WIDE)
+    members = lanes_like(given_members, WIDE)
+    counts = lanes_like(given_counts, WIDE)
+    steps = _steps(rows, root)
+    batch, m, q = root.shape
     out = np.empty((batch, (m + 1) ** 2, len(rows)), rows.dtype)
-    precision, logs = np.empty(variance.shape[1]), np.empty(variance.shape[1])
+    precision = np.empty(variance.shape[1])
+    logs = np.empty(variance.shape[1])
     for s in range(batch):
         for g in range(len(logs)):
-            precision[g], logs[g] = 1 / variance[s, g], log(2 * np.pi * variance[s, g])
+            precision[g] = 1 / variance[s, g]
+            logs[g] = log(2 * np.pi * variance[s, g])
         for i in range(len(rows)):
             constant = log(_absorb(rows[i], members[i], beta[s], precision, root[s], steps))
             for g in range(len(logs)):
@@ -186,20 +210,21 @@ def _derivatives(
     by_forms: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """By β, the variances and Λ, in lanes. The steps of ``_absorb`` are retraced backwards from S."""
-    rows, members, counts = (
-        lanes_like(given_rows, WIDE),
-        lanes_like(given_members, WIDE),
-        lanes_like(given_counts, WIDE),
-    )
-    steps, (batch, m, q), kind = _steps(rows, root), root.shape, rows.dtype
-    (columns, precisions, forms, pulls, inverses), groups = steps, variance.shape[1]
+    rows = lanes_like(given_rows, WIDE)
+    members = lanes_like(given_members, WIDE)
+    counts = lanes_like(given_counts, WIDE)
+    steps = _steps(rows, root)
+    batch, m, q = root.shape
+    kind = rows.dtype
+    columns, precisions, forms, pulls, inverses = steps
+    groups = variance.shape[1]
     last = lanes_like(view(by_forms, 0, (batch, m + 1, m + 1, len(rows), STRIP)), WIDE)
-    by_beta, by_variance, by_root = (
-        np.zeros(beta.shape, kind),
-        np.zeros(variance.shape, kind),
-        np.zeros(root.shape, kind),
-    )
-    by_form, by_pull, precision = np.empty((m + 1, m + 1), kind), np.empty(m + 1, kind), np.empty(groups)
+    by_beta = np.zeros(beta.shape, kind)
+    by_variance = np.zeros(variance.shape, kind)
+    by_root = np.zeros(root.shape, kind)
+    by_form = np.empty((m + 1, m + 1), kind)
+    by_pull = np.empty(m + 1, kind)
+    precision = np.empty(groups)
     for s in range(batch):
         for g in range(groups):
             precision[g] = 1 / variance[s, g]
@@ -231,7 +256,7 @@ def _derivatives(
                         by_form[a, b] -= change
                         by_form[b, a] -= change
             for t in range(len(columns)):
-                square, total = zero, zero
+                square = total = zero
                 for a in range(m + 1):
                     total = zero
                     for b in range(m + 1):

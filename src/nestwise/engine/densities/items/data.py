@@ -10,6 +10,9 @@ from nestwise.engine.numerics.codes import distinct, examples
 from nestwise.engine.numerics.lazy import lazy
 from nestwise.engine.numerics.simd.sparse import Sparse
 
+PERSONS_PER_REPLY = 16  # so many must share a reply, on average, for its sum to save work
+FEWEST_REPLIES, MOST_REPLIES = 8, 256  # to one run of items; more would not stay in the cache
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -45,9 +48,13 @@ class Answers:
 
         A reply is one way to answer a few neighbouring items. Many persons share it, so its sum is formed once.
         """
-        n, edges = self.codes.shape[1], np.cumsum([0, *self.sizes])
-        lengths, categories, given, total = [np.empty(0, int)], [np.empty(0, int)], [np.empty((n, 0), int)], 0
-        for items in self._neighbours(np.clip(n // 16, 8, 256)):
+        n = self.codes.shape[1]
+        edges = np.cumsum([0, *self.sizes])
+        lengths = [np.empty(0, int)]  # how many items each reply answers
+        categories = [np.empty(0, int)]  # and with what
+        given = [np.empty((n, 0), int)]  # each person's reply to each run
+        total = 0
+        for items in self._neighbours(np.clip(n // PERSONS_PER_REPLY, FEWEST_REPLIES, MOST_REPLIES)):
             reply = distinct(*(self.codes[items] + 1))
             codes = self.codes[items, examples(reply)].T
             lengths.append((codes >= 0).sum(axis=1))
@@ -61,7 +68,8 @@ class Answers:
         """Runs of items that can be answered in at most so many ways."""
         firsts: list[int] = []
         ways = most
-        for item, size in enumerate(np.add(self.sizes, (self.codes < 0).any(axis=1))):
+        skipped = (self.codes < 0).any(axis=1)  # which is one more way to answer
+        for item, size in enumerate(np.add(self.sizes, skipped)):
             ways *= size
             if ways > most or not firsts:
                 firsts.append(item)

@@ -7,32 +7,30 @@ quickly as at any other, and the complete-data information is nearly constant.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from math import log
 from typing import ClassVar
 
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.densities.items.data import Answers
+from nestwise.engine.densities.items.kernel import TINY, add_derivatives, log_probabilities
 from nestwise.engine.mixture.data import MixtureData
 from nestwise.engine.mixture.measurement import (
-    CURVATURE,
     FLOOR,
-    GRADIENT,
     VALUE,
     Backward,
-    Blocks,
     Derivatives,
     Measurement,
     Points,
     fold,
     hold_largest,
 )
-from nestwise.engine.numerics.compiled import kernel
-from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes, lanes, numbers
-from nestwise.engine.numerics.simd.vectors import WIDTH, filled
+from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.numerics.simd.lanes import WIDTH, from_lanes, in_lanes
 
-TINY = 1e-100
+# A start adds typical persons to each class, so that no probability begins at zero, where its gradient vanishes.
+START_PSEUDO_COUNT = 2
+START_PSEUDO_SHARE = 0.05  # and as many more as this share of the class
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Items(Measurement):
 
     def _logs(self, points: Points) -> Floats:
         """Of the categories' probabilities, in lanes: (groups, classes, categories)."""
-        return _log_probabilities(points.lanes, self.edges, self.classes)
+        return log_probabilities(points.lanes, self.edges, self.classes)
 
     def _natural(self, blocks: Blocks) -> Floats:
         """The coefficient of each of the continuous items' powers, in each class's log density."""
@@ -85,13 +83,16 @@ class Items(Measurement):
 
     def _normal_derivatives(self, blocks: Blocks, sums: Floats) -> Derivatives:
         """From each class's summed powers."""
-        (n, first, second), mean, spread = np.split(sums, 3, axis=-1), blocks["means"], blocks["spread"]
+        n, first, second = np.split(sums, 3, axis=-1)  # each (starts, classes, items)
+        mean = blocks["means"]
+        spread = blocks["spread"]
         variance = FLOOR + spread**2
         excess = (second - 2 * mean * first + n * mean**2) / variance - n
-        parts = spread * excess / variance, (2 * n + np.maximum(excess, 0)) / variance
+        by_spread = spread * excess / variance
+        on_spread = (2 * n + np.maximum(excess, 0)) / variance
         return {
             "means": ((first - n * mean) / variance, n / variance),
-            "spread": (fold(parts[0], spread.shape), fold(parts[1], spread.shape)),
+            "spread": (fold(by_spread, spread.shape), fold(on_spread, spread.shape)),
         }
 
     def terms_in_lanes(self, points: Points, observations: Answers) -> tuple[Floats, Backward]:
@@ -102,7 +103,7 @@ class Items(Measurement):
 
         def backward(slopes: Floats) -> None:
             counts = replies.transposed_times(given.transposed_times(slopes[:, 0]))
-            _add_derivatives(points.lanes, self.edges, counts, points.sums)
+            add_derivatives(points.lanes, self.edges, counts, points.sums)
             if self.continuous:
                 sums = from_lanes(observations.powers @ slopes[:, 0], len(points))
                 points.add(self._normal_derivatives(points.blocks, sums))
@@ -115,25 +116,28 @@ class Items(Measurement):
         return self.marginal / self.classes, np.repeat([1.0, 0.0, 1.0], self.continuous) / self.classes
 
     def add_prior(self, points: Points) -> None:
-        (chosen, powers), logs, natural = self._pseudo_counts, self._logs(points), self._natural(points.blocks)
+        chosen, powers = self._pseudo_counts
+        logs = self._logs(points)
+        natural = self._natural(points.blocks)
         points.sums[:, VALUE, 0] += (chosen @ logs).sum(axis=1) + in_lanes((natural @ powers).sum(axis=1))
-        _add_derivatives(points.lanes, self.edges, np.zeros_like(logs) + chosen[:, None], points.sums)
+        add_derivatives(points.lanes, self.edges, np.zeros_like(logs) + chosen[:, None], points.sums)
         points.add(self._normal_derivatives(points.blocks, np.broadcast_to(powers, natural.shape)))
 
     def features(self, observations: Answers) -> Floats:
-        answered, values = (observations.codes >= 0).repeat(self.sizes, axis=0), np.nan_to_num(observations.values)
+        answered = (observations.codes >= 0).repeat(self.sizes, axis=0)
+        values = np.nan_to_num(observations.values)
         chosen = (observations.indicators - answered * self.marginal[:, None]) * 2**0.5
-        return np.vstack([chosen, values, *[np.abs(values)] * self.free_variance])
+        return np.vstack([chosen, values, np.abs(values)] if self.free_variance else [chosen, values])
 
     def start(self, by_class: Floats, by_cluster_class: Floats, observations: Answers) -> Blocks:
-        flat, extra = by_class.reshape(-1, by_class.shape[2]), 2 + 0.05 * by_class.sum(axis=2)[..., None]
-        counts, powers = (
-            (flat @ statistics.T).reshape(*by_class.shape[:2], -1) + imagined * extra
-            for statistics, imagined in zip(
-                (observations.indicators, observations.powers), self._pseudo_counts, strict=True
-            )
-        )
-        (n, first, second), shape = np.split(powers, 3, axis=-1), (len(by_class), *self.shapes(1)["spread"])
+        starts, classes, patterns = by_class.shape
+        flat = by_class.reshape(-1, patterns)
+        pseudo_count = START_PSEUDO_COUNT + START_PSEUDO_SHARE * by_class.sum(axis=2)[..., None]
+        typical_counts, typical_powers = self._pseudo_counts
+        counts = (flat @ observations.indicators.T).reshape(starts, classes, -1) + typical_counts * pseudo_count
+        powers = (flat @ observations.powers.T).reshape(starts, classes, -1) + typical_powers * pseudo_count
+        n, first, second = np.split(powers, 3, axis=-1)
+        shape = starts, *self.shapes(1)["spread"]
         variance = fold(second - first**2 / n, shape) / fold(n, shape)
         amplitudes = np.sqrt(counts / self.item_totals(counts))
         return {"amplitudes": amplitudes, "means": first / n, "spread": np.sqrt(variance)}
@@ -158,40 +162,3 @@ class Known(Measurement):
     def terms(self, points: Points, observations: Answers) -> tuple[Floats, Backward]:
         terms = np.log(self.probabilities + TINY)[:, None, observations.codes[0]]
         return np.tile(terms, (len(points), 1, 1, 1, 1)), lambda slopes: None
-
-
-@kernel
-def _log_probabilities(theta: Floats, edges: Ints, classes: int) -> Floats:
-    """The amplitudes are the first parameters."""
-    amplitudes, groups, size = lanes(theta), len(theta), edges[-1]
-    logs = np.empty((groups, classes, size), amplitudes.dtype)
-    for g in range(groups):
-        for k in range(classes):
-            for item in range(len(edges) - 1):
-                total = filled(0.0)
-                for c in range(edges[item], edges[item + 1]):
-                    logs[g, k, c] = amplitudes[g, k * size + c] * amplitudes[g, k * size + c]
-                    total += logs[g, k, c]
-                for c in range(edges[item], edges[item + 1]):
-                    logs[g, k, c] = log(logs[g, k, c] / total + TINY)
-    return numbers(logs)
-
-
-@kernel
-def _add_derivatives(theta: Floats, edges: Ints, given_counts: Floats, out: Floats) -> None:
-    """By the amplitudes, from the weight of each class in each category."""
-    amplitudes, counts, sums = lanes(theta), lanes(given_counts), lanes(out)
-    groups, classes, size = counts.shape
-    for g in range(groups):
-        for k in range(classes):
-            for item in range(len(edges) - 1):
-                count, squares = filled(0.0), filled(0.0)
-                for c in range(edges[item], edges[item + 1]):
-                    count += counts[g, k, c]
-                    squares += amplitudes[g, k * size + c] * amplitudes[g, k * size + c]
-                rate = count / squares
-                for c in range(edges[item], edges[item + 1]):
-                    amplitude = amplitudes[g, k * size + c]
-                    own = counts[g, k, c] / (amplitude * amplitude + TINY)
-                    sums[g, GRADIENT, k * size + c] += 2 * amplitude * (own - rate)
-                    sums[g, CURVATURE, k * size + c] += 2 * (own + rate)
