@@ -17,7 +17,7 @@ from nestwise.engine.numerics.simd.random import gamma, normal, normals
 from nestwise.engine.numerics.simd.vectors import Lanes, where
 
 SHAPE, RATE, UPPER, SCALE = range(4)  # the places of a, b, upper and scale in a prior
-HALF_T_DF = 3.0
+HALF_T_DF = 3.0  # tails heavy enough to yield to the data, yet with a finite variance
 
 
 @subkernel
@@ -36,15 +36,19 @@ def cholesky(matrix: Lanes) -> Lanes:
 @subkernel
 def invert(matrix: Lanes) -> tuple[Lanes, Lanes]:
     """The inverse of a positive definite matrix, and its determinant, by sweeping."""
-    q, inverse, determinant = len(matrix), matrix.copy(), 1.0
+    q = len(matrix)
+    inverse = matrix.copy()
+    determinant = 1.0
     for k in range(q):
         pivot = inverse[k, k]
-        determinant, inverse[k, k] = determinant * pivot, 1.0
+        determinant *= pivot
+        inverse[k, k] = 1.0
         for b in range(q):
             inverse[k, b] /= pivot
         for a in range(q):
             if a != k:
-                factor, inverse[a, k] = inverse[a, k], 0.0
+                factor = inverse[a, k]
+                inverse[a, k] = 0.0
                 for b in range(q):
                     inverse[a, b] -= factor * inverse[k, b]
     return inverse, determinant
@@ -108,7 +112,8 @@ def draw_covariance(rng: np.random.Generator, covariance: Lanes, squares: Lanes,
     else:
         for a in range(q):
             squares[a, a] += 2 * prior[RATE]
-    root, df = cholesky(squares), _wishart_df(prior, q) + n
+    root = cholesky(squares)
+    df = _wishart_df(prior, q) + n
     for a in range(q):  # turn column a of R into that of M, drawing row a of B on the way
         for b in range(a):
             entry = normal(rng, root[0, 0])
@@ -206,19 +211,23 @@ def expand(
     Plain Gibbs steps crawl where a variance is small, since it and the effects hold each other in place.
     These moves change both at once, and are accepted by the ratio of the priors and the Jacobian.
     """
-    q, log_prior = len(covariance), _log_prior(covariance, prior)
+    q = len(covariance)
+    log_prior = _log_prior(covariance, prior)
     for a in range(q):
         for b in range(q):  # the move u_a += step × u_b
             along = effects[first + b]
-            step, moved = propose(rng, along, first + a, slope, rows, sd), covariance.copy()
+            step = propose(rng, along, first + a, slope, rows, sd)
+            moved = covariance.copy()
             for c in range(q):
                 moved[a, c] += step * moved[b, c]
             for c in range(q):
                 moved[c, a] += step * moved[c, b]
             jacobian = q * log(abs(1 + step)) if a == b else 0.0
             moved_log_prior = _log_prior(moved, prior)
-            accepted = -gamma(rng, step, 1.0) < moved_log_prior - log_prior + jacobian
-            log_prior, step = where(accepted, moved_log_prior, log_prior), where(accepted, step, 0.0)
+            log_uniform = -gamma(rng, step, 1.0)
+            accepted = log_uniform < moved_log_prior - log_prior + jacobian
+            log_prior = where(accepted, moved_log_prior, log_prior)
+            step = where(accepted, step, 0.0)
             _accept(accepted, covariance, moved)
             move(step, along, first + a, slope, rows)
             for i in range(len(along)):

@@ -16,7 +16,6 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.engine.gibbs.conditionals import (
-    UPPER,
     cholesky,
     cross,
     draw_covariance,
@@ -27,7 +26,7 @@ from nestwise.engine.gibbs.conditionals import (
     move,
     propose,
 )
-from nestwise.engine.gibbs.linear import Plan, Sampler, for_each, level_rows, sweep
+from nestwise.engine.gibbs.linear import START_VARIANCE, Plan, Sampler, for_each, level_rows, scattered, sweep
 from nestwise.engine.linear.absorption import CholeskyPattern, lower_root
 from nestwise.engine.linear.hierarchy import Hierarchy
 from nestwise.engine.linear.nested import Nested
@@ -67,21 +66,26 @@ class LatentSampler:
 
     def start(self, rng: np.random.Generator) -> Floats:
         c = len(self.data.own) - 1
-        upper = self.priors[UPPER] / 2
-        variances = [np.eye(c).ravel() * min(scale * np.exp(rng.normal(0, 0.8)), upper) for scale in (1.0, 0.3)]
+        identity = np.eye(c).ravel()
+        variances = scattered(rng, [identity, START_VARIANCE * identity], self.priors)  # Σ_w and Σ_b
         return np.concatenate([self.outcome.start(rng), np.zeros(c * len(self.data.x)), *variances])
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
-        out, chains = np.empty((draws, *state.shape)), state.shape[1]
-        products, means = for_each(self.outcome.products, chains), for_each(self.means, chains)
+        chains = state.shape[1]
+        out = np.empty((draws, *state.shape))
+        products = for_each(self.outcome.products, chains)
+        means = for_each(self.means, chains)
         given = self.deviations, self.priors, self.data.cluster_columns, len(self.data.own) - 1
         _run(rng, self.outcome.plan, products, state, out, (0,) * chains, means, *given)
         return out
 
     def coordinates(self, draws: Floats) -> Floats:
-        """The draws as points of the likelihood in ``latent_means``."""
-        data, n = self.data, len(draws)
-        c, p, w = len(data.own) - 1, len(data.x), data.cluster_columns
+        """The draws as points of the likelihood in ``engine.moments``."""
+        data = self.data
+        n = len(draws)
+        c = len(data.own) - 1
+        p = len(data.x)
+        w = data.cluster_columns
         edges = np.cumsum([p, c, data.contextual, 1, 1, c * w, c * (p - w), c * c])
         alpha, beta, gamma, sigma2, tau, outer, inner, within, between = np.split(draws, edges, axis=1)
         gamma = np.pad(gamma, ((0, 0), (0, c - data.contextual)))
@@ -91,7 +95,8 @@ class LatentSampler:
         outcome = alpha[:, None] + beta[:, None] @ predictors + gamma[:, None] @ of_latent_means
 
         root = np.zeros((n, c + 1, c + 1))  # of the covariance of [x, y] between clusters
-        root[:, :c, :c], root[:, c, c:] = lower_root(between.reshape(n, c, c)), np.sqrt(tau)
+        root[:, :c, :c] = lower_root(between.reshape(n, c, c))
+        root[:, c, c:] = np.sqrt(tau)
         slopes = (beta + gamma) * (np.arange(c) < data.contextual)  # those on the controls are implied
         root[:, c:] += slopes[:, None] @ root[:, :c]
         blocks = {
@@ -116,7 +121,8 @@ def _add_product(out: Lanes, coefficients: Lanes, columns: Lanes, sign: float) -
 @subkernel
 def _draw_regression(rng: np.random.Generator, xx: Lanes, yx: Lanes, covariance: Lanes, out: Lanes) -> None:
     """A multivariate regression's coefficients (outcomes, predictors), under a flat prior."""
-    inverse, noise = invert(xx)[0], view(normals(rng, out), 0, (len(xx), len(out)))
+    inverse = invert(xx)[0]
+    noise = view(normals(rng, out), 0, (len(xx), len(out)))
     mean = cross(yx, inverse)
     spread = cross(cross(cholesky(covariance.copy()), noise), cholesky(inverse))
     for a in range(len(out)):
@@ -131,15 +137,19 @@ def _evidence(state: Lanes, sums: Lanes, means: Lanes, centred: Lanes, within: L
     ``sums`` (columns, clusters) are those of every column. ``centred`` (2c, clusters) holds η's prior mean above
     the mean of x less all that the model expects of it.
     """
-    c, n = len(within), means.shape[1]
+    c = len(within)
+    n = means.shape[1]
     k = len(sums) - 2  # the outcome's coefficients
     contextual = k - len(means)
-    sigma2, tau = state[k], state[k + 1]
-    rows, precision = np.zeros((c, c + 1, n), state.dtype), invert(within)[0]
+    sigma2 = state[k]
+    tau = state[k + 1]
+    rows = np.zeros((c, c + 1, n), state.dtype)
+    precision = invert(within)[0]
     left = np.empty((1, n), state.dtype)  # the mean of y less what is expected at ξ = 0
     weight = np.empty(n, state.dtype)  # and its precision
     for i in range(n):
-        left[0, i], weight[i] = sums[k + 1, i] / sums[0, i], 1 / (tau + sigma2 / sums[0, i])
+        left[0, i] = sums[k + 1, i] / sums[0, i]
+        weight[i] = 1 / (tau + sigma2 / sums[0, i])
     _add_product(left, view(state, 0, (1, len(means))), means, -1.0)
     _add_product(left, view(state, len(means), (1, contextual)), centred[:contextual], -1.0)
     for a in range(c):
@@ -161,9 +171,12 @@ def _evidence(state: Lanes, sums: Lanes, means: Lanes, centred: Lanes, within: L
 def _predictors_model(state: Lanes, w: int, f: int, c: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """Views of Γ_b (c, w), Γ_w (c, f), Σ_w and Σ_b (c, c), with which a draw ends."""
     at = len(state) - c * (w + f + 2 * c)
-    outer, inner = view(state, at, (c, w)), view(state, at + c * w, (c, f))
+    outer = view(state, at, (c, w))
+    inner = view(state, at + c * w, (c, f))
     at += c * (w + f)
-    return outer, inner, view(state, at, (c, c)), view(state, at + c * c, (c, c))
+    within = view(state, at, (c, c))
+    between = view(state, at + c * c, (c, c))
+    return outer, inner, within, between
 
 
 @subkernel
@@ -171,20 +184,25 @@ def _draw_latent_means(
     rng: np.random.Generator, state: Lanes, sums: Lanes, means: Lanes, prior: Floats, w: int, c: int
 ) -> Lanes:
     """Draw η (c, clusters), with Γ_b and Σ_b."""
-    n, p = means.shape[1], len(means) - c
+    n = means.shape[1]
+    p = len(means) - c
     outer, inner, within, between = _predictors_model(state, w, p - w, c)
-    centred, xi, slope = np.zeros((2 * c, n), state.dtype), np.empty((c, n), state.dtype), np.empty((c, n), state.dtype)
+    centred = np.zeros((2 * c, n), state.dtype)
     _add_product(centred[:c], outer, means[:w], 1.0)
     for a in range(c):
         for i in range(n):
             centred[c + a, i] = means[p + a, i] - centred[a, i]
     _add_product(centred[c:], inner, means[w:p], -1.0)
     rows = _evidence(state, sums, means, centred, within)
-    work, one = rows.copy(), means[0, 0]  # the intercept's mean: a 1 in the chains' own type
+    one = means[0, 0]  # the intercept's mean: a 1 in the chains' own type
+    work = rows.copy()
     eliminate(work, invert(between)[0], 0, one)
+    xi = np.empty((c, n), state.dtype)
+    slope = np.empty((c, n), state.dtype)
     for a in range(c):
         for i in range(n):
-            xi[a, i], slope[a, i] = work[a, c, i], rows[a, c, i]
+            xi[a, i] = work[a, c, i]
+            slope[a, i] = rows[a, c, i]
     draw_effects(rng, work, xi, one)
     for a in range(c):
         move(one, xi[a], a, slope, rows)
@@ -212,13 +230,15 @@ def _draw_within(
     rows: float,
 ) -> None:
     """Draw Γ_w and Σ_w, given η. ``means`` are those of [f, x]."""
-    (c, n), f = eta.shape, len(means) - len(eta)
+    c, n = eta.shape
+    f = len(means) - len(eta)
     gaps = np.empty((f + c, n), state.dtype)
     for a in range(f + c):
         for i in range(n):
             gaps[a, i] = sqrt(sizes[i]) * (means[a, i] - (eta[a - f, i] if a >= f else 0.0))
     products = cross(gaps, gaps)  # with the deviations, the cross-products of [f, x − η]
-    ff, xf = np.empty((f, f), state.dtype), np.empty((c, f), state.dtype)
+    ff = np.empty((f, f), state.dtype)
+    xf = np.empty((c, f), state.dtype)
     for a in range(f + c):
         for b in range(f + c):
             products[a, b] += deviations[a, b]
@@ -266,9 +286,12 @@ def _run(
     w: int,
     c: int,
 ) -> None:
-    current, draws = lanes_like(state, chains), lanes_like(out, chains)
-    own, columns = lanes_like(products, chains), lanes_like(means, chains)  # a chain writes its η into the first
-    sums, top = level_rows(own, plan.levels, 0)[0], level_rows(own, plan.levels, 1)
+    current = lanes_like(state, chains)
+    draws = lanes_like(out, chains)
+    own = lanes_like(products, chains)  # a chain writes its η into these
+    columns = lanes_like(means, chains)
+    sums = level_rows(own, plan.levels, 0)[0]
+    top = level_rows(own, plan.levels, 1)
     for draw in range(len(draws)):
         eta = _draw_latent_means(rng, current, sums, columns, prior, w, c)
         _draw_within(rng, current, sums[0], columns[w:], deviations, eta, prior, plan.rows)

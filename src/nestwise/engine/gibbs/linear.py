@@ -26,6 +26,9 @@ EFFECTS, COLUMNS, UNITS, ROWS_AT, EFFECTS_AT = range(5)
 # A block's row of Plan.blocks: its level, its first effect there, its order, and where its covariance lies in a draw.
 LEVEL, FIRST, SIZE, AT = range(4)
 
+START_VARIANCE = 0.3  # of a chain's first effects, relative to the residuals': a common size
+START_SCATTER = 0.8  # the SD of the log of a chain's first variances, so that chains begin several times apart
+
 
 class Plan(NamedTuple):
     """What a chain never changes."""
@@ -48,10 +51,10 @@ class Sampler:
 
     @classmethod
     def of(cls, engine: Nested, prior: Floats, coefficients: Floats) -> "Sampler":
-        data, top = engine.data, engine.products[-1][0]
+        top = engine.products[-1][0]
         products = [*(product[0] for product in engine.products[:-1]), top[:-1]]  # each (effects, columns, units)
-        levels, blocks = _levels(products), _blocks(data)
-        plan = Plan(levels, blocks, *_runs(data), prior, coefficients, float(engine.dof[0]))
+        data = engine.data
+        plan = Plan(_levels(products), _blocks(data), *_runs(data), prior, coefficients, float(engine.dof[0]))
         return cls(plan, np.concatenate([*(product.ravel() for product in products), top[-1, -1]]))
 
     @property
@@ -61,18 +64,19 @@ class Sampler:
 
     def start(self, rng: np.random.Generator) -> Floats:
         """Variances scattered widely, so that chains which agree have had to travel."""
-        plan, p = self.plan, len(self.plan.coefficients)
+        plan = self.plan
         variances = [np.ones(1)]
         for level, first, size, _ in plan.blocks:
             q, d, n, at, _ = plan.levels[level]
-            sizes = self.products[at : at + q * d * n].reshape(q, d, n).sum(axis=2).diagonal()[first : first + size]
-            variances.append(np.diag(0.3 * plan.rows / sizes).ravel())
-        scattered = [np.minimum(part * np.exp(rng.normal(0, 0.8)), plan.prior[UPPER] / 2) for part in variances]
-        return np.concatenate([np.zeros(p), *scattered])
+            products = self.products[at : at + q * d * n].reshape(q, d, n)
+            squares = products.sum(axis=2).diagonal()[first : first + size]
+            variances.append(np.diag(START_VARIANCE * plan.rows / squares).ravel())
+        return np.concatenate([np.zeros(len(plan.coefficients)), *scattered(rng, variances, plan.prior)])
 
     def run(self, rng: np.random.Generator, state: Floats, draws: int) -> Floats:
         """Advance ``state`` (any, chains), and return it after each sweep."""
-        out, chains = np.empty((draws, *state.shape)), state.shape[1]
+        chains = state.shape[1]
+        out = np.empty((draws, *state.shape))
         _run(rng, self.plan, for_each(self.products, chains), state, out, (0,) * chains)
         return out
 
@@ -85,7 +89,13 @@ class Sampler:
         return found
 
 
+def scattered(rng: np.random.Generator, variances: list[Floats], prior: Floats) -> list[Floats]:
+    """Each matrix times a random factor, kept well inside the prior's limit."""
+    return [np.minimum(part * np.exp(rng.normal(0, START_SCATTER)), prior[UPPER] / 2) for part in variances]
+
+
 def for_each(values: Floats, chains: int) -> Floats:
+    """A copy for each chain, along a new last axis."""
     return np.repeat(values[..., None], chains, axis=-1)
 
 
@@ -96,7 +106,8 @@ def _levels(products: list[Floats]) -> Ints:
 
 
 def _blocks(data: Hierarchy) -> Ints:
-    blocks, at = [], data.n_fixed + 1
+    blocks = []
+    at = data.n_fixed + 1
     for level, factor in enumerate(data.factors):
         for block, members in groupby(factor.blocks):
             size = len(list(members))
@@ -120,14 +131,20 @@ def _runs(data: Hierarchy) -> tuple[Ints, Ints]:
 @subkernel
 def level_rows(buffer: Lanes, levels: Ints, level: int) -> Lanes:
     """A view of one level's cross-products: (effects, columns, units)."""
-    q, d, n, at = levels[level, EFFECTS], levels[level, COLUMNS], levels[level, UNITS], levels[level, ROWS_AT]
-    return view(buffer, at, (q, d, n))
+    shape = levels[level, EFFECTS], levels[level, COLUMNS], levels[level, UNITS]
+    return view(buffer, levels[level, ROWS_AT], shape)
 
 
 @subkernel
 def _level_effects(buffer: Lanes, levels: Ints, level: int) -> Lanes:
     """A view of one level's effects: (effects, units)."""
     return view(buffer, levels[level, EFFECTS_AT], (levels[level, EFFECTS], levels[level, UNITS]))
+
+
+@subkernel
+def _ancestry(plan: Plan, level: int, above: int) -> tuple[Ints, int]:
+    """The runs of a level's units by their ancestor ``above``, and where that one's columns begin among its own."""
+    return plan.runs[plan.runs_at[level, above] :], plan.levels[level, COLUMNS] - plan.levels[above, COLUMNS]
 
 
 @subkernel
@@ -138,8 +155,8 @@ def _less_ancestors(out: Lanes, rows: Lanes, effects: Lanes, plan: Plan, level: 
         for i in range(out.shape[1]):
             out[k, i] = rows[k, rows.shape[1] - 1, i]
     for above in range(level + 1, len(levels)):
-        theirs, runs = _level_effects(effects, levels, above), plan.runs[plan.runs_at[level, above] :]
-        column = levels[level, COLUMNS] - levels[above, COLUMNS]
+        theirs = _level_effects(effects, levels, above)
+        runs, column = _ancestry(plan, level, above)
         for unit in range(theirs.shape[1]):
             for k in range(len(out)):
                 for x in range(len(theirs)):
@@ -150,7 +167,9 @@ def _less_ancestors(out: Lanes, rows: Lanes, effects: Lanes, plan: Plan, level: 
 @subkernel
 def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes, effects: Lanes) -> None:
     """Fill ``effects``, given the variances: integrate the levels out going up, and draw them coming down."""
-    levels, p, work = plan.levels, len(plan.coefficients), products.copy()
+    levels = plan.levels
+    p = len(plan.coefficients)
+    work = products.copy()
     for level in range(len(levels) - 1):
         rows = level_rows(work, levels, level)
         for block in plan.blocks:
@@ -158,8 +177,8 @@ def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Lanes, sta
                 precision = invert(view(state, block[AT], (block[SIZE], block[SIZE])))[0]
                 eliminate(rows, precision, block[FIRST], state[p])
         for above in range(level + 1, len(levels)):
-            theirs, runs = level_rows(work, levels, above), plan.runs[plan.runs_at[level, above] :]
-            column = levels[level, COLUMNS] - levels[above, COLUMNS]
+            theirs = level_rows(work, levels, above)
+            runs, column = _ancestry(plan, level, above)
             for unit in range(theirs.shape[2]):
                 for x in range(len(theirs)):
                     for y in range(x, theirs.shape[1]):
@@ -174,7 +193,8 @@ def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Lanes, sta
             rows[x, y, 0] += state[p] * plan.coefficients[x, y]
     eliminate(rows, np.zeros((p, p), rows.dtype), 0, state[p])
     for level in range(len(levels) - 1, -1, -1):
-        rows, own = level_rows(work, levels, level), _level_effects(effects, levels, level)
+        rows = level_rows(work, levels, level)
+        own = _level_effects(effects, levels, level)
         _less_ancestors(own, rows, effects, plan, level)
         draw_effects(rng, rows, own, sqrt(state[p]))
 
@@ -182,9 +202,11 @@ def _draw_all_effects(rng: np.random.Generator, plan: Plan, products: Lanes, sta
 @subkernel
 def _against_residuals(plan: Plan, products: Lanes, effects: Lanes, slopes: Lanes) -> Lanes:
     """Fill ``slopes`` with Z'e for every unit of every level, and return e'e."""
-    levels, squares = plan.levels, products[-1]
+    levels = plan.levels
+    squares = products[-1]
     for level in range(len(levels) - 1, -1, -1):
-        rows, own = level_rows(products, levels, level), _level_effects(effects, levels, level)
+        rows = level_rows(products, levels, level)
+        own = _level_effects(effects, levels, level)
         out = _level_effects(slopes, levels, level)
         _less_ancestors(out, rows, effects, plan, level)
         for k in range(len(own)):
@@ -194,8 +216,8 @@ def _against_residuals(plan: Plan, products: Lanes, effects: Lanes, slopes: Lane
                 for i in range(own.shape[1]):
                     out[k, i] -= rows[k, x, i] * own[x, i]
         for above in range(level + 1, len(levels)):
-            theirs, runs = _level_effects(slopes, levels, above), plan.runs[plan.runs_at[level, above] :]
-            column = levels[level, COLUMNS] - levels[above, COLUMNS]
+            theirs = _level_effects(slopes, levels, above)
+            runs, column = _ancestry(plan, level, above)
             for unit in range(theirs.shape[1]):
                 for x in range(len(theirs)):
                     total = 0.0
@@ -211,9 +233,11 @@ def _against_residuals(plan: Plan, products: Lanes, effects: Lanes, slopes: Lane
 @subkernel
 def sweep(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes) -> None:
     """Update ``state``: all effects, then σ², then each block's covariance matrix."""
-    levels, p = plan.levels, len(plan.coefficients)
+    levels = plan.levels
+    p = len(plan.coefficients)
     size = levels[-1, EFFECTS_AT] + p
-    effects, slopes = np.empty(size, state.dtype), np.empty(size, state.dtype)
+    effects = np.empty(size, state.dtype)
+    slopes = np.empty(size, state.dtype)
     _draw_all_effects(rng, plan, products, state, effects)
     for x in range(p):
         state[x] = effects[len(effects) - p + x]
@@ -222,7 +246,8 @@ def sweep(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes) -
         squares[0, 0] = _against_residuals(plan, products, effects, slopes)
         if level == 0:
             draw_covariance(rng, view(state, p, (1, 1)), squares, plan.rows, plan.prior)
-        own, slope = _level_effects(effects, levels, level), _level_effects(slopes, levels, level)
+        own = _level_effects(effects, levels, level)
+        slope = _level_effects(slopes, levels, level)
         for block in plan.blocks:
             if block[LEVEL] == level:
                 covariance = view(state, block[AT], (block[SIZE], block[SIZE]))
@@ -236,7 +261,8 @@ def sweep(rng: np.random.Generator, plan: Plan, products: Lanes, state: Lanes) -
 def _run(
     rng: np.random.Generator, plan: Plan, products: Floats, state: Floats, out: Floats, chains: tuple[int, ...]
 ) -> None:
-    current, draws = lanes_like(state, chains), lanes_like(out, chains)
+    current = lanes_like(state, chains)
+    draws = lanes_like(out, chains)
     for draw in range(len(draws)):
         sweep(rng, plan, lanes_like(products, chains), current)
         for x in range(len(current)):

@@ -19,6 +19,9 @@ from nestwise.engine.optimise.optimum import CollapseError, Optimum, climb_again
 VANISHED = 1e-5  # of a variable's SD, left within clusters once the others are allowed for
 MOST_ENTRIES = 2**21  # of the clusters' matrices, in one batch of points
 LOG_2PI = np.log(2 * np.pi)
+SIZE_DIGITS = 10  # summed weights that differ only by rounding are of one kind
+MOST_STEPS = 2000  # of the climb; far more than a model that has a maximum needs
+TOLERANCE = 1e-8  # the predicted gain at which the climb hands over to the verification
 
 
 class Clusters(NamedTuple):
@@ -36,30 +39,38 @@ class LatentMeans:
     """The likelihood under one set of weights: those of the rows given their cluster, and the clusters'."""
 
     def __init__(self, data: Variables, weights: Floats, cluster_weights: Floats) -> None:
-        self.data, self.weights, self.cluster_weights = data, weights, cluster_weights
+        self.data = data
+        self.weights = weights
+        self.cluster_weights = cluster_weights
+        self.cluster_x = data.x[:, data.offsets[:-1]].T  # (clusters, p)
+        self.known = np.isfinite(data.shared.T)  # (clusters, z)
+
+        # The cells.
         n_patterns = len(data.observed)
         cells, cell = np.unique(data.cluster * n_patterns + data.pattern, return_inverse=True)
         self.cell_cluster, self.cell_pattern = np.divmod(cells, n_patterns)
         self.first_cell = np.flatnonzero(np.diff(self.cell_cluster, prepend=-1))  # of each cluster
         self.sums = np.array([np.bincount(cell, weights * column) for column in data.columns]).T  # (cells, p + m)
         self.sizes = np.bincount(cell, weights)  # (cells,)
+
+        # The patterns.
         in_pattern = self.cell_pattern == np.arange(n_patterns)[:, None]
+        self.pattern_cells = [np.flatnonzero(cells) for cells in in_pattern]
         self.counts = in_pattern @ (cluster_weights[self.cell_cluster] * self.sizes)  # (patterns,) of rows
-        weighted = data.columns * (weights * cluster_weights[data.cluster])
         self.pattern_rows: list[Ints | slice] = [slice(None)]
         if n_patterns > 1:
             self.pattern_rows = [np.flatnonzero(data.pattern == g) for g in range(n_patterns)]
+        weighted = data.columns * (weights * cluster_weights[data.cluster])
         self.grams = np.array([weighted[:, rows] @ data.columns[:, rows].T for rows in self.pattern_rows])
-        self.cluster_x = data.x[:, data.offsets[:-1]].T  # (clusters, p)
-        self.known = np.isfinite(data.shared.T)  # (clusters, z)
-        self.pattern_cells = [np.flatnonzero(cells) for cells in in_pattern]
+
+        # The kinds of cluster.
         sizes = np.zeros((len(self.first_cell), n_patterns))
         sizes[self.cell_cluster, self.cell_pattern] = self.sizes
-        traits = np.ascontiguousarray(np.hstack([sizes.round(10), self.known]))
-        keys = traits.view(f"V{traits[0].nbytes}").ravel()
+        traits = np.ascontiguousarray(np.hstack([sizes.round(SIZE_DIGITS), self.known]))
+        keys = traits.view(f"V{traits[0].nbytes}").ravel()  # each row as one string of bytes
         _, examples, self.kind = np.unique(keys, return_index=True, return_inverse=True)
         self.kind_sizes = sizes[examples]  # (kinds, patterns)
-        self.kind_known = self.known[examples]
+        self.kind_known = self.known[examples]  # (kinds, z)
         self.kind_weights = np.bincount(self.kind, cluster_weights)
 
     @classmethod
@@ -104,7 +115,9 @@ class LatentMeans:
 
         D is the identity, but for a zero at each known cluster-level value: an observation without noise.
         """
-        z, d, between = len(self.data.shared), root.shape[1], (root @ root.mT)[:, None]
+        z = len(self.data.shared)
+        d = root.shape[1]
+        between = (root @ root.mT)[:, None]
         residuals = self.sums @ self._contrasts(theta).mT
         quadratic, linear = self._evidence(theta, precisions, residuals)
         system = quadratic @ between + np.eye(d)
@@ -114,8 +127,10 @@ class LatentMeans:
         pull = np.einsum("sjab,sjb->sja", inverse[:, self.kind], linear)
         mean = pull @ between[:, 0]
         form = (linear[..., :z] * pull[..., :z]).sum(axis=2) - (linear[..., z:] * mean[..., z:]).sum(axis=2)
-        values = -(np.linalg.slogdet(system)[1][:, self.kind] + form + self.known.sum(axis=1) * LOG_2PI) / 2
-        return Clusters(values, pull, precision, mean, between - between @ precision @ between, residuals)
+        log_determinants = np.linalg.slogdet(system)[1][:, self.kind]
+        values = -(log_determinants + form + self.known.sum(axis=1) * LOG_2PI) / 2
+        covariance = between - between @ precision @ between
+        return Clusters(values, pull, precision, mean, covariance, residuals)
 
     def posterior(self, theta: Floats) -> Clusters:
         within, between = self.data.roots(theta)
@@ -127,7 +142,8 @@ class LatentMeans:
         return np.stack([left[:, cells].mT @ right[..., cells, :] for cells in self.pattern_cells], axis=1)
 
     def _batches(self, theta: Floats) -> list[Floats]:
-        step = max(1, MOST_ENTRIES // (len(self.kind) * (len(self.data.shared) + len(self.data.own)) ** 2))
+        d = len(self.data.shared) + len(self.data.own)
+        step = max(1, MOST_ENTRIES // (len(self.kind) * d**2))
         return np.split(theta, range(step, len(theta), step))
 
     def evaluate(self, theta: Floats) -> Evaluation:
@@ -135,7 +151,9 @@ class LatentMeans:
         return Evaluation(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _evaluate(self, theta: Floats) -> Evaluation:
-        data, z, p = self.data, len(self.data.shared), len(self.data.x)
+        data = self.data
+        z = len(self.data.shared)
+        p = len(self.data.x)
         within, between = roots = data.roots(theta)
         try:
             precisions, log_determinants = self.precisions(within)
@@ -179,12 +197,13 @@ class LatentMeans:
     @property
     def _squared(self) -> Bools:
         """The coordinates whose zero can be a boundary: those of Σ_b's root."""
-        return self.data.layout.join({"between": np.ones(1)}, 1)[0] > 0
+        return self.data.layout.mask("between")
 
     def maximise(self) -> Optimum:
-        theta = Ascent(self.evaluate, self._moments.start()).run(2000, 1e-8).theta[0]
+        theta = Ascent(self.evaluate, self._moments.start()).run(MOST_STEPS, TOLERANCE).theta[0]
         optimum = verify(self.evaluate, theta, np.isfinite(self._curvature), self._squared)
-        if not optimum.converged and np.abs(self.data.roots(optimum.theta[None])[0][0].diagonal()).min() < VANISHED:
+        within = self.data.roots(optimum.theta[None])[0][0]
+        if not optimum.converged and np.abs(within.diagonal()).min() < VANISHED:
             raise CollapseError
         return optimum
 
@@ -193,7 +212,8 @@ class LatentMeans:
         return np.concatenate([self._cluster_values(batch) for batch in self._batches(theta)])
 
     def _cluster_values(self, theta: Floats) -> Floats:
-        data, (within, between) = self.data, self.data.roots(theta)
+        data = self.data
+        within, between = data.roots(theta)
         precisions, log_determinants = self.precisions(within)
         values = self.clusters(theta, precisions, between).values
         for point, contrasts in enumerate(self._contrasts(theta)):

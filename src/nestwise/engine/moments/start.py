@@ -8,6 +8,8 @@ from nestwise.arrays import Floats
 from nestwise.engine.moments.variables import Variables
 
 RIDGE = 1e-3  # keeps the rough covariance matrices positive definite
+BETWEEN_SHRINKAGE = 0.95  # of the means' SD, which includes their sampling error
+BETWEEN_DIAGONAL = 0.5  # an SD's extra information over a covariance's: 1 within clusters, less where u is unseen
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Moments:
 
     @classmethod
     def of(cls, data: Variables) -> "Moments":
-        values, first, z = data.values, data.offsets[:-1], len(data.shared)
+        values = data.values
+        first = data.offsets[:-1]
+        z = len(data.shared)
         seen = np.isfinite(values)
         counts = np.add.reduceat(seen, first, axis=1, dtype=float)  # (d, clusters)
         coefficients = np.nan_to_num(values) @ data.x.T / seen.sum(axis=1)[:, None] * data.free_coefficients
@@ -35,7 +39,8 @@ class Moments:
 
     def start(self) -> Floats:
         """(1, coordinates)."""
-        data, root = self.data, np.linalg.cholesky(self.within)
+        data = self.data
+        root = np.linalg.cholesky(self.within)
         slopes = np.linalg.solve(root[:-1, :-1].T, root[-1, :-1])
         untie = np.eye(len(self.between))  # takes from the outcome what the slopes common to both levels give it
         untie[-1, data.others] = -slopes[data.contextual :]
@@ -45,13 +50,14 @@ class Moments:
             "within": root[data.within_entries],
             "slopes": slopes,
             "sigma": root[-1, -1:],
-            "between": 0.95 * between[data.between_entries],  # the means' variance includes their sampling error
+            "between": BETWEEN_SHRINKAGE * between[data.between_entries],
         }
         return data.layout.join(blocks, 1)
 
     def curvature(self, rows: float, clusters: float) -> Floats:
         """Roughly the information's diagonal, for so many rows and clusters. Held coordinates have infinity."""
-        data, sizes = self.data, np.diff(self.data.offsets)
+        data = self.data
+        sizes = np.diff(data.offsets)
         means = np.add.reduceat(data.x, data.offsets[:-1], axis=1) / sizes
         share = np.average(means**2, axis=1, weights=sizes)  # of each column's variance, between clusters
         inner = rows * np.diag(np.linalg.inv(self.within))
@@ -63,6 +69,6 @@ class Moments:
             "within": inner[data.within_entries[0]] * (1 + np.equal(*data.within_entries)),
             "slopes": inner[-1:],
             "sigma": 2 * inner[-1:],
-            "between": outer[data.between_entries[0]] * (1 + 0.5 * np.equal(*data.between_entries)),
+            "between": outer[data.between_entries[0]] * (1 + BETWEEN_DIAGONAL * np.equal(*data.between_entries)),
         }
         return data.layout.join(blocks, 1)[0]

@@ -98,8 +98,11 @@ class Variables:
 
     def roots(self, theta: Floats) -> tuple[Floats, Floats]:
         """The lower triangular roots of Σ_w (batch, m, m) and Σ_b (batch, d, d)."""
-        blocks, m, d = self.layout.split(theta), len(self.own), len(self.own) + len(self.shared)
-        within, between = np.zeros((len(theta), m, m)), np.zeros((len(theta), d, d))
+        blocks = self.layout.split(theta)
+        m = len(self.own)
+        d = m + len(self.shared)
+        within = np.zeros((len(theta), m, m))
+        between = np.zeros((len(theta), d, d))
         within[:, *self.within_entries] = blocks["within"]
         within[:, -1, -1:] = blocks["sigma"]
         between[:, *self.between_entries] = blocks["between"]
@@ -112,7 +115,8 @@ class Variables:
         self, theta: Floats, roots: tuple[Floats, Floats], by_within: Floats, by_between: Floats
     ) -> dict[str, Floats]:
         """The chain rule: from derivatives by the two roots, which are overwritten, to those by the coordinates."""
-        (within, between), slopes = roots, self.layout.split(theta)["slopes"]
+        within, between = roots
+        slopes = self.layout.split(theta)["slopes"]
         by_slopes = (within[:, :-1] * by_within[:, -1:]).sum(axis=2)
         by_slopes[:, self.contextual :] += (between[:, self.others] * by_between[:, -1:]).sum(axis=2)
         by_within[:, :-1] += slopes[..., None] * by_within[:, -1:]
@@ -127,7 +131,8 @@ class Variables:
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The outcome's slopes (batch, d − 1) on the other variables, within and between clusters."""
         within = np.pad(self.layout.split(theta)["slopes"], ((0, 0), (len(self.shared), 0)))
-        root, free = self.roots(theta)[1], self.others.start
+        root = self.roots(theta)[1]
+        free = self.others.start
         # The outcome's row of the root is its slopes times the rows above, so solve for those that are not known.
         row = root[:, -1, :free] - (within[:, None, free:] @ root[:, self.others, :free])[:, 0]
         between = within.copy()
