@@ -44,6 +44,7 @@ def simulated_ambiguous_schools(size, seed):
 def test_quadrature_is_accurate_when_posteriors_have_two_modes(effects, size, seed):
     data = simulated_ambiguous_schools(size, seed)
     options = {"mixture": "~ 1", "cluster_effects": {"t": "shared"} if effects == "t" else None}
+    options["random_membership"] = None  # the naive grid has room for two dimensions
     fit = nw.growth(f"y ~ t + ({effects} | school)", data, person="child", classes=2, **options)
     naive = Naive(fit, data, points=401 if effects == "1" else 101)
     classes, nodes = naive.posteriors()
@@ -51,7 +52,8 @@ def test_quadrature_is_accurate_when_posteriors_have_two_modes(effects, size, se
     assert fit.converged
     np.testing.assert_allclose(fit.posterior(), classes, atol=0.005)
     means = nodes[0] @ naive.grid(naive.values)[0]["Intercept", None]
-    np.testing.assert_allclose(nw.value_added(fit)["estimate"], means, atol=0.01)
+    added = nw.value_added(fit, at={"t": 0} if effects == "t" else None)
+    np.testing.assert_allclose(added["estimate"], means, atol=0.01)
 
 
 def test_plain_em_reaches_the_same_maximum():

@@ -221,7 +221,8 @@ class Integrated(Pass):
             expected = in_lanes(-shard.predictors.totals(self._slopes[..., 0, shard.size :]))
             loadings = self._slopes[..., self.terms.shape[3] :, :].sum(axis=(1, 4))[:, *membership.entries]
             size = found.sum(axis=(1, 3))[:, membership.entries[0]]
-            information = 1 / (LOGIT_VARIANCE / size + 1 / shard.cluster_weights.sum())
+            with np.errstate(divide="ignore"):  # a shard without weight has no information
+                information = 1 / (LOGIT_VARIANCE / size + 1 / shard.cluster_weights.sum())
             self.points.add({"logit_root": (loadings, information)})
         self.shares.add_derivatives(in_lanes(found), expected, self.model.pseudo_counts[0] * shard.mass_by_row)
 
