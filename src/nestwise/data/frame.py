@@ -59,7 +59,7 @@ def take_data(data: Any, names: Iterable[str]) -> "Columns":
         data = pd.concat([take_columns(data, labels), frame], axis=1) if labels else frame
     arrays = {name: as_array(column) for name, column in frame.items()}
     stored = Stored(frame, arrays)
-    kinds = {name: stored.distinct(name).kinds for name in names if is_textual(arrays[name].dtype)}
+    kinds = {name: stored.distinct(name).kinds for name in names if stored.may_hold_text(name)}
     refuse_other_rows(data, names, arrays=arrays, kinds=kinds)
     return Columns(frame, np.arange(len(frame)), stored)
 
@@ -144,8 +144,8 @@ class Columns:
 
     def _taken(self, name: str) -> pd.Series:
         column = self.frame[name].take(self.rows)
-        if is_textual(column.dtype) and (missing := self.missing(name)).any() and name in self._stored.with_blanks:
-            return column.mask(missing)
+        if self._stored.may_hold_text(name) and self._stored.has_blanks(name):
+            return column.mask(self.missing(name))
         return column
 
     def _check_labels(self, name: str) -> None:
@@ -163,9 +163,9 @@ class Columns:
         return Distinct(codes, whole.kinds).only(np.bincount(codes + 1, minlength=len(whole.kinds) + 1)[1:] > 0)
 
     def missing(self, name: str) -> Bools:
-        array = self.array(name)
-        missing = self._stored.distinct(name).codes < 0 if is_textual(array.dtype) else pd.isna(array)
-        return missing[self._chosen]
+        if self._stored.may_hold_text(name):
+            return self._stored.distinct(name).codes[self._chosen] < 0
+        return pd.isna(self.array(name))[self._chosen]
 
     def where(self, faulty: Any) -> str:
         """``3 rows (index 4, 17, 20)``."""

@@ -12,6 +12,7 @@ from nestwise.arrays import Bools, Ints
 
 FEW_TEXTS = 200  # Python searches so many before Arrow has compiled its pattern
 GLANCE = 1000  # cells that show what a column holds
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _BLANK = r"[ \t\r\n\xa0]*|nan|NaN|<NA>"  # what other programs, and astype(str), make of a missing text
 
 
@@ -33,7 +34,7 @@ class Stored:
     def __init__(self, frame: pd.DataFrame, arrays: dict[Any, Any] | None = None) -> None:
         self.frame = frame
         self.well_spelled: set[str] = set()
-        self.with_blanks: set[str] = set()
+        self._with_blanks: set[str] = set()
         self._arrays: dict[Any, Any] = arrays or {}
         self._distinct: dict[str, Distinct] = {}
 
@@ -42,15 +43,23 @@ class Stored:
             self._arrays[name] = as_array(self.frame[name])
         return self._arrays[name]
 
+    def may_hold_text(self, name: str) -> bool:
+        array = self.array(name)
+        return name in self._distinct or (is_textual(array.dtype) and not boxes_numbers(array))
+
     def distinct(self, name: str) -> Distinct:
         """The values of a column of text. Blank text is missing, as it is in files."""
         if name not in self._distinct:
             array = self.array(name)
             codes, kinds = pd.factorize(array) if isinstance(array, np.ndarray) else array.factorize()
             if (blank := _blank(kinds)).any():
-                self.with_blanks.add(name)
+                self._with_blanks.add(name)
             self._distinct[name] = Distinct(codes, kinds).only(~blank)
         return self._distinct[name]
+
+    def has_blanks(self, name: str) -> bool:
+        self.distinct(name)
+        return name in self._with_blanks
 
 
 def _blank(kinds: Any) -> Bools:
@@ -78,6 +87,11 @@ def distinct_enough(cells: Any) -> Any:
 def as_array(column: pd.Series | pd.Index) -> Any:
     """A NumPy array, or one of pandas' own."""
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def boxes_numbers(array: Any) -> bool:
+    """Whether a column holds Python objects that are all numbers, and so no text to check."""
+    return array.dtype == object and pd.api.types.infer_dtype(array) in _NUMBERS
 
 
 def is_textual(dtype: Any) -> bool:

@@ -12,7 +12,7 @@ from pyarrow import compute
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.files.numerals import is_number
-from nestwise.data.stored import FEW_TEXTS, GLANCE, as_array, as_strings, distinct_enough, is_textual
+from nestwise.data.stored import FEW_TEXTS, GLANCE, as_array, as_strings, boxes_numbers, distinct_enough, is_textual
 from nestwise.errors import InputError, some
 
 _SUMMARY = (
@@ -51,8 +51,10 @@ class _Text(NamedTuple):
 
     @classmethod
     def of(cls, name: Any, cells: Any, kinds: Any = None) -> "_Text":
-        if kinds is None and cells.dtype == object:  # any objects, even lists, which cannot be hashed
-            kinds = np.array(list(dict.fromkeys(cell for cell in cells if isinstance(cell, str))), object)
+        if kinds is None and boxes_numbers(cells):
+            kinds = cells[:0]
+        elif kinds is None and cells.dtype == object:  # any objects, even lists, which cannot be hashed
+            kinds = distinct_enough(pd.arrays.ArrowStringArray(as_strings(cells).cast("large_string")))
         elif kinds is None:
             kinds = distinct_enough(cells)
         return cls(name, cells, np.asarray(kinds, object) if len(kinds) <= FEW_TEXTS else kinds)
