@@ -14,9 +14,14 @@ ALLOWED = {
     "engine": {"arrays", "progress"},
     "data": BASE,
     "report": BASE,
-    "parameters": BASE | {"engine"},
-    "inference": BASE | {"engine", "data", "parameters"},
-    **{layer: BASE | {"engine", "data", "report", *LAYERS[:place]} for place, layer in enumerate(LAYERS) if place > 1},
+    "syntax": BASE,
+    "parameters": BASE | {"engine", "syntax"},
+    "inference": BASE | {"engine", "data", "syntax", "parameters"},
+    **{
+        layer: BASE | {"engine", "data", "report", "syntax", *LAYERS[:place]}
+        for place, layer in enumerate(LAYERS)
+        if place > 1
+    },
     "studies": BASE | {"engine", "data", "report", *LAYERS, "nestwise"},
 }
 

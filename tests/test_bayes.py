@@ -156,7 +156,7 @@ def test_a_uniform_prior_must_also_hold_the_predictors_variances():
     with pytest.raises(nw.InputError, match="Raise its limit"):
         latent(DATA.assign(x=100 * DATA["x"]), prior="uniform(0, 1000)")
     assert any("presses" in note for note in latent(DATA.assign(x=26 * DATA["x"]), prior="uniform(0, 1000)").notes)
-    assert not latent(prior="uniform(0, 1000)").pressed
+    assert not latent(prior="uniform(0, 1000)").posterior.pressed
 
 
 @every_model

@@ -6,13 +6,16 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
 from nestwise.errors import InputError
-from nestwise.inference.ratio import likelihood_ratio, nested
-from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.inference.covariance import Estimate
+from nestwise.inference.model import ESTIMATORS, Model
+from nestwise.inference.nesting import Pairing, nested, pairings, spans
+from nestwise.inference.ratio import likelihood_ratio
 from nestwise.report.summary import Table
 from nestwise.results.fit import Fit
 from nestwise.results.result import Result
+
+SAME_UNITS = 1e-6  # in logs
 
 
 def compare(*fits: Any, **named: Any) -> Table:
@@ -50,36 +53,43 @@ def compare(*fits: Any, **named: Any) -> Table:
 def require_comparable(fits: Sequence[Any]) -> None:
     """Refuse likelihoods that are not of the same data, under the same weights, by the same estimator."""
     for other in fits[1:]:
-        _require_same_estimator(fits[0], other)
-        _require_same_data(fits[0], other)
-        if other.model.kind == "reml" and not _same_fixed_effects(fits[0].model, other.model):
+        a, b = _estimator(fits[0]), _estimator(other)
+        if a != b:
+            _refuse(f"different estimators ({a}; {b})", "Refit them with the same one.")
+        rows = _same_rows(fits[0].model, other.model)
+        if isinstance(other, Fit) and not _same_integrals(fits[0].estimates[0], other.estimates[0], rows):
             _refuse("REML and different fixed effects", "Refit them with method='ml'.")
 
 
-def _require_same_estimator(first: Result, other: Result) -> None:
-    a, b = _estimator(first), _estimator(other)
-    if a != b:
-        _refuse(f"different estimators ({a}; {b})", "Refit them with the same one.")
-
-
-def _require_same_data(first: Any, other: Any) -> None:
-    aligned = _one_frame(first, other)
-    order_a, order_b = np.argsort(first.sample.rows), np.argsort(other.sample.rows)
-    same_rows = np.array_equal(first.sample.rows[order_a], other.sample.rows[order_b])
-    if first.n_obs != other.n_obs or (aligned and not same_rows):
-        counts = f"{first.n_obs:,} and {other.n_obs:,}"
+def _same_rows(first: Model, other: Model) -> Pairing:
+    """Which row is which, if both model the same values under the same weights."""
+    sizes = len(first.sample.rows), len(other.sample.rows)
+    candidates = list(pairings(first, other)) if sizes[0] == sizes[1] else []
+    if not candidates:
+        counts = f"{sizes[0]:,} and {sizes[1]:,}"
         _refuse(f"different rows ({counts})", "Drop the rows that are incomplete for either, and refit both.")
-
-    a, b = first.model.outcomes()[:, order_a], other.model.outcomes()[:, order_b]  # (variables, rows)
-    with_trials = any(isinstance(fit.model, GeneralisedModel) for fit in (first, other))  # which are no variable
-    if a.shape != b.shape and not with_trials:
+    a, b = first.outcomes(), other.outcomes()
+    if first.n_modelled != other.n_modelled:
         _refuse("different modelled variables", "Use the same items. Latent means and FIML also model the predictors.")
-    if first.model.n_discrete != other.model.n_discrete:
+    if first.n_discrete != other.n_discrete:
         _refuse("a density in one and a probability in the other", "Compare fits of one kind.")
-    if not _alike(a, b, aligned):
+    candidates = [rows for rows in candidates if rows.agree(a, b)]
+    if not candidates:
         _refuse("different outcomes, or the outcome on different scales", "Model the same values in both.")
-    if not _alike(np.vstack([_weights(first)[order_a], a]), np.vstack([_weights(other)[order_b], b]), aligned):
+    weights = [model.weighting.of_rows[None] * model.weighting.multiplier for model in (first, other)]
+    candidates = [rows for rows in candidates if rows.agree(*weights)]
+    if not candidates:
         _refuse("different weights", "Use the same survey design in both; should_weight() compares weightings.")
+    return candidates[0]
+
+
+def _same_integrals(first: Estimate[Any], other: Estimate[Any], rows: Pairing) -> bool:
+    """REML likelihoods compare only if the same columns are integrated out, in the same units."""
+    a, b = (estimate.model.integrated(estimate.optimum) for estimate in (first, other))
+    if a is None or b is None:
+        return a is b
+    same_span = len(a[0]) == len(b[0]) and spans(a[0][:, rows.first], b[0][:, rows.second])
+    return same_span and bool(abs(a[1] - b[1]) < SAME_UNITS)
 
 
 def _refuse(difference: str, remedy: str) -> NoReturn:
@@ -89,7 +99,7 @@ def _refuse(difference: str, remedy: str) -> NoReturn:
 def _estimator(fit: Result) -> str:
     if not isinstance(fit, Fit):
         return "Bayes"
-    parts = [fit.model.estimator]
+    parts = [ESTIMATORS[fit.model.kind]]
     if fit.spec.options.get("estimator") == "two-step":
         parts.append("two-step")
     if fit.spec.options.get("prior"):
@@ -97,29 +107,6 @@ def _estimator(fit: Result) -> str:
     if len(fit.estimates) > 1:
         parts.append(f"{len(fit.estimates)} imputations")
     return ", ".join(parts)
-
-
-def _one_frame(first: Result, other: Result) -> bool:
-    """Whether both were given the same rows in the same order, as far as their columns tell."""
-    a, b = first.sample.frame, other.sample.frame
-    shared = [name for name in a if name in b]
-    return len(a) == len(b) and a.index.equals(b.index) and a[shared].equals(b[shared])
-
-
-def _alike(a: Floats, b: Floats, aligned: bool) -> bool:
-    """Whether variables (any, rows) have the same values: row by row, or else in some order of the rows."""
-    if not aligned:
-        a, b = np.sort(a), np.sort(b)
-    return np.allclose(a, b, rtol=1e-12, atol=1e-7 * np.nanstd(a, axis=1, keepdims=True) + 1e-12, equal_nan=True)
-
-
-def _weights(fit: Any) -> Any:
-    return fit.model.weighting.of_rows * fit.model.weighting.multiplier
-
-
-def _same_fixed_effects(a: Any, b: Any) -> bool:
-    volumes = [np.linalg.slogdet(model.linear.transform)[1] for model in (a, b)]
-    return set(a.linear.fixed.sources) == set(b.linear.fixed.sources) and bool(abs(volumes[0] - volumes[1]) < 1e-6)
 
 
 def _no_test(small: Any, large: Any) -> str:
@@ -133,6 +120,8 @@ def _no_test(small: Any, large: Any) -> str:
         return "they are different kinds of model."
     if any(small.spec.options.get(name, 1) != options.get(name, 1) for name in ("classes", "cluster_classes")):
         return "χ² does not hold between numbers of classes. Use the criteria, or bootstrap_test()."
-    if not nested(small.estimates[0], large.estimates[0]):
+    if small.bounds_reached or large.bounds_reached:
+        return "χ² does not hold where an estimate lies on a bound. State that bound as an equation."
+    if not nested(small.estimates[0], large.estimates[0], _same_rows(small.model, large.model)):
         return "neither is a regular special case of the other."
     return "" if small.converged and large.converged else "one did not converge."

@@ -40,6 +40,11 @@ class Level:
     def sizes(self) -> Ints:
         return np.diff(self.offsets)
 
+    @property
+    def of_rows(self) -> Ints:
+        """Each row's unit."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
     def children(self, below: "Level | None") -> Ints:
         """Runs of the units below, or of the rows."""
         return self.offsets if below is None else np.searchsorted(below.offsets, self.offsets)

@@ -17,6 +17,8 @@ from nestwise.parameters.names import Label, Parameters
 Errors = Literal["model", "robust", "jackknife"]  # a survey's replicates take the place of the last two
 
 STEP = 5e-4  # of central differences; large enough for an outcome near 10⁹
+STILL = 1e-6  # a quantity that moves this much less with the constraints than without is fixed by them
+FIXED_DIGITS = 8  # of its value, counted from the size of its moves without them
 M = TypeVar("M", bound=Model, covariant=True)
 
 
@@ -29,6 +31,7 @@ class Quantities:
     root: Floats  # (quantities, any)
     df: Floats
     undetermined: Bools  # the likelihood is flat along a direction that moves them
+    fixed: Bools  # the constraints leave them only one value
 
     @property
     def se(self) -> Floats:
@@ -84,13 +87,15 @@ class Estimate(Generic[M]):
             blank = np.full((len(found.labels), 1), np.nan)
             df = blank[:, 0]
             undetermined = np.zeros(len(blank), bool)
-            return Quantities(found.labels, found.values[0], blank, df, undetermined)
+            return Quantities(found.labels, found.values[0], blank, df, undetermined, undetermined)
         moved = np.flatnonzero(optimum.free | self.root.any(axis=1))
         steps = STEP * np.eye(len(optimum.theta))[moved]
         resamples = self.replicates
         refits = steps[:0] if resamples is None else resamples.theta
-        found = function(np.vstack([optimum.theta, optimum.theta + steps, optimum.theta - steps, refits]))
-        values, above, below, refitted = np.split(found.values, 1 + len(steps) * np.arange(3))
+        probes = optimum.restricted.probes if optimum.restricted else steps[:0]
+        points = [optimum.theta[None], optimum.theta + steps, optimum.theta - steps, refits, probes]
+        found = function(np.vstack(points))
+        values, above, below, refitted, probed = np.split(found.values, np.cumsum([*map(len, points[:-1])]))
         jacobian = (above - below).T / (2 * STEP)
         df = np.full(len(jacobian), float(self.df))
         if resamples is None:
@@ -100,7 +105,9 @@ class Estimate(Generic[M]):
             df = effective_df(root, resamples.apart, self.df) if self.jackknifed else df
         if own and not self.design_based:
             df = self.model.model_df(optimum, len(root))
-        return Quantities(found.labels, values[0], root, df, self._undetermined(jacobian, moved))
+        estimates, fixed = _held_still(values[0], probed)
+        root[fixed] = 0
+        return Quantities(found.labels, estimates, root, df, self._undetermined(jacobian, moved) & ~fixed, fixed)
 
     def describe_errors(self) -> str:
         weighting = self.model.weighting
@@ -122,3 +129,15 @@ class Estimate(Generic[M]):
             return np.zeros(len(jacobian), bool)
         flat, every = (((jacobian @ basis[moved]) ** 2).sum(axis=1) for basis in (spectrum.flat, spectrum.directions))
         return flat > 1e-3 * every
+
+
+def _held_still(values: Floats, probed: Floats) -> tuple[Floats, Bools]:
+    """Which quantities the constraints fix, and the values without the rounding that would hide such a number."""
+    if not len(probed):
+        return values, np.zeros(len(values), bool)
+    constrained, free = np.abs(probed - values).reshape(2, 2, -1).max(axis=1)
+    fixed = constrained < STILL * free
+    values = values.copy()
+    for row in np.flatnonzero(fixed):
+        values[row] = round(values[row], FIXED_DIGITS - int(np.floor(np.log10(free[row])))) + 0.0
+    return values, fixed

@@ -6,21 +6,25 @@ designs, pooling, tests and value added are written against this alone.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.design import Column, Design
 from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.optimise.optimum import Optimum
+from nestwise.engine.optimise.surface import Surface
 from nestwise.errors import InputError
+from nestwise.parameters.blocks import Block
 from nestwise.parameters.names import Parameters
+from nestwise.parameters.restriction import Restriction
+from nestwise.parameters.table import ParameterTable
 
 Kind = Literal["ml", "reml", "pseudo", "pairwise"]
 ESTIMATORS = {
@@ -50,6 +54,14 @@ class Effects(NamedTuple):
     remark: str = ""
 
 
+class Freedom(NamedTuple):
+    """One way in which a model can vary: any combination of some columns may be added to something."""
+
+    kind: str  # to what, such as the mean, or the logits of the classes
+    columns: Floats  # (columns, rows)
+    units: Ints | None = None  # each row's unit, if the combination is random and varies between units
+
+
 def require_no_class(latent_class: Any) -> None:
     if latent_class is not None:
         raise InputError("latent_class applies only to the clusters' effects in a growth mixture. Leave it out.")
@@ -60,6 +72,7 @@ class Model:
     """A prepared problem: parsed, checked and in arrays."""
 
     weighting: Weighting
+    restriction: Restriction | None = field(default=None, kw_only=True)
 
     @property
     def sample(self) -> Sample:
@@ -83,9 +96,25 @@ class Model:
         """Whether the sample has clusters that the likelihood takes no account of."""
         return False
 
+    @property
+    def n_coordinates(self) -> int:
+        raise NotImplementedError
+
+    def blocks(self) -> list[Block]:
+        """Its parameters, in the order in which they are shown."""
+        raise NotImplementedError
+
+    @cached_property
+    def table(self) -> ParameterTable:
+        return ParameterTable.of(self.blocks(), self.n_coordinates)
+
+    @property
+    def surface(self) -> Surface | None:
+        """The constraints, as the engine takes them."""
+        return self.restriction.surface if self.restriction else None
+
     def constrained(self, constraints: Sequence[str] | None) -> Self:
-        assert not constraints
-        return self
+        return replace(self, restriction=Restriction.of(constraints, self.table)) if constraints else self
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         """The maximum, and the model as it was fitted. ``like`` is a fit to another imputation."""
@@ -104,11 +133,15 @@ class Model:
         return replace(self, weighting=weighting)
 
     def parameters(self, theta: Floats) -> Parameters:
-        raise NotImplementedError
+        return self.table.at(theta)
 
     def outcomes(self) -> Floats:
         """The modelled values (variables, rows). Likelihoods are comparable only if these agree."""
         raise NotImplementedError
+
+    @property
+    def n_modelled(self) -> int:
+        return len(self.outcomes())
 
     @property
     def n_discrete(self) -> int:
@@ -136,7 +169,7 @@ class Model:
         return 1.0
 
     def n_params(self, optimum: Optimum) -> int:
-        return int(optimum.free.sum())
+        return int(optimum.free.sum()) - (self.restriction.n_equations if self.restriction else 0)
 
     def model_root(self, optimum: Optimum) -> Floats:
         """F with F F' the model-based covariance of the coordinates."""
@@ -169,16 +202,20 @@ class Model:
         """Whose degrees of freedom ``model_df`` gives."""
         return "Satterthwaite's"
 
-    def restrictions(self) -> tuple[Any, ...]:
+    def givens(self) -> tuple[Any, ...]:
         """What two models must share for one to be a regular special case of the other."""
         return ()
 
-    def freedoms(self) -> set[Any]:
-        """What the model allows, beyond what the labels of its parameters show."""
-        return set()
+    def offsets(self) -> Floats | float:
+        """What is added to each row's mean without a coefficient."""
+        return 0.0
 
-    def mean_design(self) -> Floats | None:
-        """A basis of the fixed effects (columns, rows), if the model has a single one."""
+    def freedoms(self) -> list[Freedom]:
+        """All that it estimates, in terms of the data. A model holds another if it has all the other's freedoms."""
+        raise NotImplementedError
+
+    def integrated(self, optimum: Optimum) -> tuple[Floats, float] | None:
+        """Under REML: the columns whose coefficients are integrated out, and the log of those coefficients' units."""
         return None
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:

@@ -26,4 +26,7 @@ def pool(parts: Sequence[Quantities]) -> Quantities:
         df = 1 / (missing**2 / (m - 1) + 1 / observed)
     # A matrix counts as singular only if it is so in every data set.
     labels = [min(own, key=lambda label: label.singular) for own in zip(*(part.labels for part in parts), strict=True)]
-    return Quantities(labels, values.mean(axis=0), root, df, np.any([p.undetermined for p in parts], axis=0))
+    undetermined = np.any([part.undetermined for part in parts], axis=0)
+    fixed = np.all([part.fixed for part in parts], axis=0)
+    root[fixed] = 0
+    return Quantities(labels, np.where(fixed, values[0], values.mean(axis=0)), root, df, undetermined, fixed)

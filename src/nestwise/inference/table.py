@@ -27,6 +27,10 @@ def label_columns(labels: list[Label]) -> dict[str, object]:
     return columns
 
 
+def _names(labels: list[Label]) -> dict[str, object]:
+    return {"name": pd.array([label.name for label in labels], TEXT)}
+
+
 def within(labels: list[Label], kind: Range) -> Bools:
     return np.array([label.range is kind for label in labels], bool)
 
@@ -34,12 +38,12 @@ def within(labels: list[Label], kind: Range) -> Bools:
 def on_boundary(found: Quantities) -> Bools:
     values = found.values
     extreme = within(found.labels, Range.PROPORTION) & (np.minimum(values, 1 - values) < EDGE)
-    return extreme | (within(found.labels, Range.VARIANCE) & (values == 0))
+    return (extreme | (within(found.labels, Range.VARIANCE) & (values == 0))) & ~found.fixed
 
 
 def singular(found: Quantities) -> Bools:
     """Entries of a singular covariance matrix. The delta method takes its rank for known, and so errs far too low."""
-    return np.array([label.singular for label in found.labels], bool)
+    return np.array([label.singular for label in found.labels], bool) & ~found.fixed
 
 
 def runaway(found: Quantities) -> Bools:
@@ -52,6 +56,19 @@ def quantile(df: Floats, level: float) -> Floats:
     return special.stdtrit(np.minimum(df, 1e10), (1 + level) / 2)
 
 
+def moved(labels: list[Label], values: Floats, se: Floats, margins: Floats) -> Floats:
+    """Estimates moved by margins (..., parameters), on the scale on which each is nearest to normal.
+
+    A variance's SE grows in proportion to the variance plus the noise in one unit's effect, so its scale is the log of
+    that sum. The SE and the number of units reveal the sum.
+    """
+    total = np.maximum(values, se * np.sqrt(np.array([label.units for label in labels]) / 2))
+    variances = np.maximum(values + total * np.expm1(margins / total), 0)
+    proportions = special.expit(special.logit(values) + margins / (values * (1 - values)))
+    kinds = [within(labels, Range.VARIANCE), within(labels, Range.PROPORTION)]
+    return np.select(kinds, [variances, proportions], values + margins)
+
+
 def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
     variance, proportion = within(found.labels, Range.VARIANCE), within(found.labels, Range.PROPORTION)
     boundary = on_boundary(found)
@@ -60,17 +77,7 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
     se = np.where(boundary | singular(found) | found.undetermined | (se == 0), np.nan, se)
     margins = np.outer([-1, 1], quantile(found.df, level) * se)
     with np.errstate(all="ignore"):
-        # A variance's SE grows in proportion to the variance plus the noise in one unit's effect, so the
-        # interval is symmetric in the log of that sum. The SE and the number of units reveal the sum.
-        total = np.maximum(values, se * np.sqrt(np.array([label.units for label in found.labels]) / 2))
-        limits = np.select(
-            [variance, proportion],
-            [
-                np.maximum(values + total * np.expm1(margins / total), 0),
-                special.expit(special.logit(values) + margins / (values * (1 - values))),
-            ],
-            values + margins,
-        )
+        limits = moved(found.labels, values, se, margins)
         p_value = 2 * special.stdtr(np.minimum(found.df, 1e10), -np.abs(values / se))
     numbers = {
         "estimate": values,
@@ -80,7 +87,7 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
         "upper": limits[1],
         "p_value": np.where(variance | proportion, np.nan, p_value),
     }
-    return pd.DataFrame(label_columns(found.labels) | numbers, copy=False)
+    return pd.DataFrame(label_columns(found.labels) | numbers | _names(found.labels), copy=False)
 
 
 def tidy_draws(labels: list[Label], draws: Floats, level: float) -> pd.DataFrame:
@@ -89,7 +96,7 @@ def tidy_draws(labels: list[Label], draws: Floats, level: float) -> pd.DataFrame
     draws = np.sort(draws.T)
     median, lower, upper = (ordered_quantile(draws, p) for p in (0.5, (1 - level) / 2, (1 + level) / 2))
     numbers = {"estimate": median, "se": draws.std(axis=1, ddof=1), "df": np.nan, "lower": lower, "upper": upper}
-    return pd.DataFrame(label_columns(labels) | numbers | {"p_value": np.nan})
+    return pd.DataFrame(label_columns(labels) | numbers | {"p_value": np.nan} | _names(labels))
 
 
 def cautions(found: Quantities) -> list[str]:

@@ -13,9 +13,12 @@ from nestwise.data.formula.expressions import expression
 from nestwise.data.formula.terms import Term, parse_terms
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Estimate, Quantities
+from nestwise.inference.derived import derived_in, gradients
 from nestwise.inference.pooling import pool
-from nestwise.inference.resampling import joint_df
+from nestwise.inference.resampling import RANK_TOLERANCE, joint_df
 from nestwise.parameters.names import Label
+from nestwise.parameters.table import Names
+from nestwise.syntax.expressions import Expression, is_relation, relations
 from nestwise.vocabulary import COEFFICIENTS
 
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
@@ -29,7 +32,7 @@ def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> 
     """
     scale = np.linalg.norm(root, axis=1) + 1e-300
     axes, sizes, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
-    kept = sizes > 1e-6
+    kept = sizes > RANK_TOLERANCE
     with np.errstate(over="ignore"):  # an error of zero makes the statistic infinite
         chi2 = float((((values / scale) @ axes[:, kept] / sizes[kept]) ** 2).sum())
     q = int(kept.sum())
@@ -44,29 +47,55 @@ def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> 
 def wald_test(
     estimates: Sequence[Estimate[Any]], found: Quantities, terms: Sequence[str], block: str | None
 ) -> pd.DataFrame:
-    """A term stands for all its columns, in every class: ``region`` for ``region[T.b]`` and the rest.
-
-    ``found`` are the parameters, pooled over the ``estimates``.
-    """
+    """Each text is an equation, or a term whose coefficients are all zero. ``found`` pools the ``estimates``."""
     if not terms:
-        raise InputError("Name the terms to test, as in fit.wald('x', 'z').")
+        raise InputError(
+            "Name the terms to test, as in fit.wald('x', 'z'), or give equations, as in fit.wald('x == z')."
+        )
+    names = Names(found.labels)
+    equations = [text for text in terms if is_relation(text)]
+    if block is not None and len(equations) == len(terms):
+        raise InputError("block applies only to terms. An equation names its parameters in full.")
+    gaps = [gap for text in equations for gap in _gaps(text, names)]
+    rows = _rows(estimates[0].model, found, [text for text in terms if text not in equations], block)
+    gaps += [Expression.of_row(row) for row in rows if not (found.fixed[row] and found.values[row] == 0)]
+
+    parts = [derived_in(estimate, gaps) for estimate in estimates] if gaps else []
+    tested = pool(parts) if parts else None
+    if tested is None or tested.fixed.any():
+        raise InputError("The constraints fix what is to be tested. Compare the fit with one without them instead.")
+    if tested.undetermined.any() or not np.isfinite(tested.root).all() or not tested.se.all():
+        raise InputError("Some of these parameters have no standard error, so they cannot be tested. See the notes.")
+    df = error_df(estimates, parts, tested, np.ones(len(gaps), bool))
+    design = estimates[0].design_based
+    involved = [row for gap in gaps for row in gap.rows if not found.fixed[row]]
+    if not design and len(gaps) > 1 and np.isfinite(estimates[0].parameters.df[involved]).all():
+        df = _satterthwaite(estimates, parts, tested, gradients(gaps, found))
+    return pd.DataFrame(
+        [joint_test(tested.values, tested.root, df, design)], pd.Index([", ".join(terms)], name="terms")
+    )
+
+
+def _gaps(text: str, names: Names) -> list[Expression]:
+    found = relations(text, names)
+    if any(relation.bound for relation in found):
+        raise InputError(f"A Wald test is of equations, and {text!r} is none. derive() gives an interval.")
+    return [relation.gap for relation in found]
+
+
+def _rows(model: Any, found: Quantities, terms: Sequence[str], block: str | None) -> list[int]:
+    """A term stands for all its columns, in every class: ``region`` for ``region[T.b]`` and the rest."""
     blocks = TESTED if block is None else (block,)
-    columns = estimates[0].model.design_columns
     tested = dict.fromkeys(label.term for label in found.labels if label.block in blocks and label.term)
-    names = {name for term in terms for name in _named(term, tested, columns)}
-    chosen = np.array([label.block in blocks and label.term in names for label in found.labels])
+    by_name = {label.name: row for row, label in enumerate(found.labels) if label.block in COEFFICIENTS}
+    single = [term for term in terms if term.strip("`") in by_name and term.strip("`") not in tested and block is None]
+    names = {name for term in terms if term not in single for name in _named(term, tested, model.design_columns)}
     if block is None and any(label.block == "contextual" and label.term in names for label in found.labels):
         raise InputError(
             "A contextual predictor has three effects. Say which: block='within', 'between' or 'contextual'."
         )
-    if found.undetermined[chosen].any() or not np.isfinite(found.root[chosen]).all():
-        raise InputError("Some of these coefficients have no standard error, so they cannot be tested. See the notes.")
-    df = error_df(estimates, [estimate.parameters for estimate in estimates], found, chosen)
-    design = bool(np.isfinite(estimates[0].df))
-    if not design and chosen.sum() > 1 and np.isfinite(estimates[0].parameters.df[chosen]).all():
-        df = _satterthwaite(estimates, found, chosen)
-    test = joint_test(found.values[chosen], found.root[chosen], df, design)
-    return pd.DataFrame([test], pd.Index([", ".join(terms)], name="terms"))
+    rows = [row for row, label in enumerate(found.labels) if label.block in blocks and label.term in names]
+    return [*rows, *(by_name[term.strip("`")] for term in single)]
 
 
 def error_df(
@@ -85,25 +114,30 @@ def _jackknife_df(estimate: Estimate[Any], deviations: Floats) -> float:
     return joint_df(deviations, estimate.replicates.apart, estimate.df)
 
 
-def _satterthwaite(estimates: Sequence[Estimate[Any]], found: Quantities, chosen: Bools) -> float:
+def _satterthwaite(
+    estimates: Sequence[Estimate[Any]], parts: list[Quantities], found: Quantities, slopes: Floats
+) -> float:
     """Fai and Cornelius's error df, as in lmerTest.
 
     q F is a sum of q independent squared t statistics, one along each principal axis of the covariance. The df are
     those of the F distribution with the same mean.
     """
-    axes = np.linalg.svd(found.root[chosen], full_matrices=False)[0]
-    weights = axes.T @ np.eye(len(chosen))[chosen]
-    parts = []
-    for estimate in estimates:
-        own = estimate.parameters
-        df = estimate.model.contrast_df(estimate.optimum, weights)
-        labels = [Label("axis")] * len(df)
-        values, root = axes.T @ own.values[chosen], axes.T @ own.root[chosen]
-        parts.append(Quantities(labels, values, root, df, np.zeros(len(df), bool)))
-    df = pool(parts).df
+    axes = np.linalg.svd(found.root, full_matrices=False)[0][:, : _rank(found.root)]
+    along = []
+    for estimate, own in zip(estimates, parts, strict=True):
+        df = estimate.model.contrast_df(estimate.optimum, axes.T @ slopes)
+        never = np.zeros(len(df), bool)
+        along.append(Quantities([Label("axis")] * len(df), axes.T @ own.values, axes.T @ own.root, df, never, never))
+    df = pool(along).df
+    if np.isinf(df).all():
+        return np.inf
     if df.min() <= 2:  # such a t has no variance, so there is no mean to match
         return float(min(df.max(), 2))
     return float(2 + 1 / np.mean(1 / (df - 2)))
+
+
+def _rank(root: Floats) -> int:
+    return int(np.linalg.matrix_rank(root / np.linalg.norm(root, axis=1, keepdims=True), tol=RANK_TOLERANCE))
 
 
 def _named(text: str, names: Collection[str], columns: Mapping[str, Column]) -> list[str]:

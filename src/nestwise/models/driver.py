@@ -12,9 +12,11 @@ from nestwise.data.survey.completions import completions
 from nestwise.engine.linear.profiled import NoResidualError
 from nestwise.engine.numerics.compiled import computing
 from nestwise.engine.optimise.optimum import CollapseError
+from nestwise.engine.optimise.surface import InfeasibleError
 from nestwise.errors import InputError
 from nestwise.inference.bayes.posterior import Posterior
 from nestwise.inference.covariance import Errors, Estimate
+from nestwise.inference.identification import require_identified
 from nestwise.inference.model import Model
 from nestwise.inference.spec import BayesSpec, Spec
 
@@ -31,6 +33,7 @@ def fit(spec: Spec, data: Any) -> Any:
             if like:
                 _require_same_units(like.model.sample, model.sample)
             estimates.append(Estimate.of(model, _errors(spec.se, model), like))
+        require_identified(estimates[0])
     return spec.result(spec, tuple(estimates))
 
 
@@ -54,6 +57,11 @@ def _statistical_causes() -> Iterator[None]:
         raise InputError(
             "The outcome does not vary within the lowest units once the predictors are allowed for, so there is no "
             "residual variance. Check that no predictor is computed from the outcome, or simplify the random terms."
+        ) from None
+    except InfeasibleError:
+        raise InputError(
+            "No maximum was found that satisfies the constraints. Check that they hold for some values near the free "
+            "estimates, and that no log or root in them is of a number that may be negative."
         ) from None
     except CollapseError:
         raise InputError(

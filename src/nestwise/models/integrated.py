@@ -27,17 +27,15 @@ class IntegratedModel(Model):
     search: Search = field(default=Search(), kw_only=True)
     steps: refit.TwoStep | None = field(default=None, kw_only=True)
 
-    def parameters(self, theta: Floats) -> Parameters:
-        found = self.all_parameters(theta)
-        if self.mixture.ran_away(theta[0]):
-            found.columns = [
-                values * (np.nan if label.logit else 1)
-                for label, values in zip(found.labels, found.columns, strict=True)
-            ]
-        return found
+    @property
+    def n_coordinates(self) -> int:
+        return self.mixture.layout.size
 
-    def all_parameters(self, theta: Floats) -> Parameters:
-        raise NotImplementedError
+    def parameters(self, theta: Floats) -> Parameters:
+        found = super().parameters(theta)
+        if not self.mixture.ran_away(theta[0]):
+            return found
+        return Parameters(found.labels, [np.where([label.logit for label in found.labels], np.nan, found.values)])
 
     def require_few_effects(self) -> None:
         if self.mixture.effects > MOST_DIMENSIONS:

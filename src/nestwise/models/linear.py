@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.basis import whiten
 from nestwise.data.formula.design import Design, Recipe, random_blocks
 from nestwise.data.formula.expressions import Expression
@@ -20,7 +20,12 @@ from nestwise.data.survey.weights import Weighting
 from nestwise.engine.linear.absorption import CholeskyPattern
 from nestwise.engine.linear.hierarchy import Hierarchy
 from nestwise.errors import InputError, some, unknown
-from nestwise.inference.model import Effect
+from nestwise.inference.model import Effect, Freedom
+from nestwise.parameters.blocks import (
+    Coefficients,
+    Covariance,
+)
+from nestwise.parameters.names import Label
 
 MOST_EFFECTS = 30  # at one level
 
@@ -60,6 +65,11 @@ class RandomPart:
     def require_term(self, term: str) -> None:
         if term not in self.names:
             raise unknown(f"random term of {self.level.name} named", term, self.names)
+
+    def covariance_block(self, places: Ints, unit: float, label: Label | None = None, **options: Any) -> Covariance:
+        """``label`` replaces what the level's parameters would have in common."""
+        label = label or Label("variance", self.level.name, units=len(self.level))
+        return Covariance.of(self.names, places, self.factor, unit * self.transform, label, **options)
 
     def combination(self, wanted: Effect, weighting: Weighting) -> Floats:
         """What each of the level's terms adds to the wanted effect."""
@@ -159,9 +169,18 @@ class Linear:
         level = self.sample.level(wanted.group)
         return self.random[level : None if wanted.total else level + 1]
 
-    def user_root(self, level: int, root: Floats) -> Floats:
-        """A batch of roots of a level's covariance matrix, in the user's units."""
-        return self.unit * self.random[level].transform @ root
+    def freedoms(self) -> list[Freedom]:
+        return [Freedom("mean", self.x), *(own for level in range(len(self.random)) for own in self.covariances(level))]
+
+    def covariances(self, level: int, kind: str = "covariance") -> list[Freedom]:
+        """One for each set of correlated effects."""
+        part = self.random[level]
+        blocks = np.array(part.factor.blocks)
+        return [Freedom(kind, self.z(level)[blocks == block], part.level.of_rows) for block in np.unique(blocks)]
+
+    def coefficient_block(self, places: Ints, logit: bool = False) -> Coefficients:
+        labels = [Label("fixed", term=name, logit=logit) for name in self.fixed.names]
+        return Coefficients(labels, places, self.transform @ self.origin, self.unit * self.transform.T)
 
     def predictions(
         self, data: Any, predict: Callable[[Columns, Floats], Floats], also: Sequence[str] = ()

@@ -1,20 +1,24 @@
-"""Parameters as users see them: labelled functions of the optimiser's coordinates."""
+"""What a parameter is called."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nestwise.arrays import Floats
 
+BARE = ("residual", "share", "cluster_share", "share_within")  # names that a predictor could have too
+
 
 class Range(Enum):
     REAL = auto()
     VARIANCE = auto()
     PROPORTION = auto()
+
+    @property
+    def bounded(self) -> bool:
+        return self is not Range.REAL
 
 
 class Label(NamedTuple):
@@ -28,6 +32,19 @@ class Label(NamedTuple):
     logit: bool = False  # whether it runs to infinity under separation
     singular: bool = False  # whether it belongs to effects that are perfectly correlated
     pair: tuple[tuple[str, Any], ...] = ()  # for a covariance: the term and the class, if any, of its two effects
+    derived: bool = False  # whether it only restates other parameters
+
+    @property
+    def name(self) -> str:
+        """Such as ``x``, ``variance[school: Intercept]``, ``residual`` or ``item[smokes=1] (class 2)``."""
+        inside = ": ".join(part for part in (self.group, self.term) if part)
+        if self.block == "fixed" and inside not in BARE:
+            name = inside
+        else:
+            name = f"{self.block}[{inside}]" if inside else self.block
+        classes = {"class": self.latent_class, "cluster class": self.cluster_class}
+        where = ", ".join(f"{noun} {own}" for noun, own in classes.items() if own is not None)
+        return (f"{name} ({where})" if where else name).replace("`", "")
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -45,57 +62,16 @@ class Label(NamedTuple):
 
 @dataclass
 class Parameters:
-    """Collects parameters at a batch of points. The first point is always the estimate."""
+    """Labelled values at a batch of points. The first point is always the estimate."""
 
     labels: list[Label] = field(default_factory=list)
-    columns: list[Floats] = field(default_factory=list)
+    parts: list[Floats] = field(default_factory=list)  # each (batch, any)
 
     def add(self, block: str, values: Floats, **label: Any) -> None:
         self.labels.append(Label(block, **label))
-        self.columns.append(values)
-
-    def add_covariance(
-        self,
-        root: Floats,
-        terms: Sequence[str],
-        free: Floats,
-        units: float,
-        classes: Sequence[Any] = (),
-        **label: Any,
-    ) -> None:
-        """Variances, then the covariances that ``free`` marks, from a batch of roots of the matrix.
-
-        ``classes`` gives the class of each effect that has one. A covariance names it as in ``time[2]``.
-        """
-        names, matrix, tied = [], root @ root.mT, _tied(root[0])
-        effects = list(zip_longest(terms, classes))
-        for a, (term, own) in enumerate(effects):
-            where = label if own is None else label | {"latent_class": own}
-            self.add(
-                "variance", matrix[:, a, a], term=term, range=Range.VARIANCE, units=units, singular=tied[a], **where
-            )
-            names.append(term if own is None else f"{term}[{own}]")
-        for a, b in zip(*np.nonzero(np.tril(free, -1).T), strict=True):
-            self.add(
-                "variance",
-                matrix[:, a, b],
-                term=f"{names[a]},{names[b]}",
-                singular=tied[a] or tied[b],
-                pair=(effects[a], effects[b]),
-                **label,
-            )
+        self.parts.append(values[:, None])
 
     @property
     def values(self) -> Floats:
-        return np.array(self.columns).T
-
-
-def _tied(root: Floats) -> list[bool]:
-    """The effects that have some variance, and yet are exact combinations of the others."""
-    lengths = np.sqrt((root**2).sum(axis=1))
-    tied = lengths > 0
-    if tied.sum() < 2:
-        return [False] * len(root)
-    axes, spreads, _ = np.linalg.svd(root[tied] / lengths[tied, None])
-    tied[lengths > 0] = (axes[:, spreads < 1e-13] ** 2).sum(axis=1) > 1e-20
-    return tied.tolist()
+        """(batch, parameters)."""
+        return np.concatenate(self.parts, axis=1)

@@ -2,26 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Generic
+from functools import cached_property, partial
+from typing import Any, Generic, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
 from nestwise.engine.numerics.compiled import computing
-from nestwise.errors import count
+from nestwise.errors import InputError, count
 from nestwise.inference import table
 from nestwise.inference.bayes import chains
 from nestwise.inference.bayes.posterior import Posterior
-from nestwise.inference.bayes.priors import parameter_name
 from nestwise.inference.covariance import M
 from nestwise.inference.criteria import information_criteria
+from nestwise.inference.derived import COLUMNS, evaluated
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.spec import BayesSpec
 from nestwise.parameters.names import Label, Parameters, Range
 from nestwise.results.result import Result
+from nestwise.syntax.expressions import Expression
 
 THINNED = 400  # draws behind the random effects
 FEW_CLUSTERS = 20
@@ -75,7 +76,7 @@ class BayesFit(Result, Generic[M]):
         return pd.DataFrame(
             self.posterior.values.reshape(len(index), -1),
             index,
-            list(map(parameter_name, self.posterior.labels)),
+            self.model.table.names.full,
             copy=True,
         )
 
@@ -84,13 +85,13 @@ class BayesFit(Result, Generic[M]):
 
         A slash in a name becomes ÷, since ArviZ would take it for a path.
         """
-        names = (parameter_name(label).replace("/", "÷") for label in self.posterior.labels)
+        names = (label.name.replace("/", "÷") for label in self.posterior.labels)
         return {"posterior": {name: self.posterior.values[..., c].copy() for c, name in enumerate(names)}}
 
     @property
     def diagnostics(self) -> pd.DataFrame:
         """Rank-normalised R-hat, and bulk and tail effective sample sizes."""
-        index = pd.Index(map(parameter_name, self.posterior.labels), name="parameter")
+        index = pd.Index(self.model.table.names.full, name="parameter")
         return pd.DataFrame(self.posterior.checks, index, ["r_hat", "ess_bulk", "ess_tail"], copy=True)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
@@ -102,6 +103,14 @@ class BayesFit(Result, Generic[M]):
         with computing():
             found = function(self.model, self.posterior.theta)
         return table.tidy_draws(found.labels, found.values, level)
+
+    def _derived(self, expressions: dict[str, Expression], level: float) -> pd.DataFrame:
+        rows = self.tidy_of(partial(evaluated, list(expressions.values())), level)
+        return rows[COLUMNS].set_axis(pd.Index(list(expressions), name="name"))
+
+    def wald(self, *terms: str, block: str | None = None) -> NoReturn:
+        """A posterior has no Wald test."""
+        raise InputError("A Bayesian fit has no Wald test. derive() gives the posterior of any contrast.")
 
     def effects(self, wanted: Effect) -> Predicted:
         theta = self.posterior.theta[:: max(1, len(self.posterior.theta) // THINNED)]
@@ -165,10 +174,10 @@ class BayesFit(Result, Generic[M]):
         notes = []
         given = self.spec.coefficient_prior or {}
         for c, label in enumerate(self.posterior.labels):
-            prior = self.posterior.coefficient_priors.get(parameter_name(label))
+            prior = self.posterior.coefficient_priors.get(label.name)
             if (
                 prior
-                and not {parameter_name(label), label.term} & set(given)
+                and not {label.name, label.term} & set(given)
                 and self.posterior.values[..., c].std() > prior[1] / 2
             ):
                 notes.append(

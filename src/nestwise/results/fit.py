@@ -11,18 +11,21 @@ import pandas as pd
 from nestwise.arrays import Floats
 from nestwise.engine.numerics.compiled import computing
 from nestwise.engine.optimise.optimum import MOST_PARAMETERS
-from nestwise.errors import count
+from nestwise.errors import InputError, count, listed
 from nestwise.inference import table
 from nestwise.inference.covariance import Estimate, M, Quantities
 from nestwise.inference.criteria import information_criteria
+from nestwise.inference.derived import derive
 from nestwise.inference.effects import Predicted, predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.pooling import pool
 from nestwise.inference.wald import wald_test
+from nestwise.options import check_options
 from nestwise.parameters.names import Parameters
 from nestwise.report.summary import Table
 from nestwise.results.methods import error_sentences, weight_sentences
 from nestwise.results.result import Result
+from nestwise.syntax.expressions import Expression
 
 FEW_CLUSTERS = 20
 OPENING = 25  # notes that begin with the same so many characters say the same, with other numbers
@@ -63,7 +66,17 @@ class Fit(Result, Generic[M]):
         """Whether any estimate is on a boundary, runs away, or is not identified."""
         found = self.quantities
         at_edge = table.on_boundary(found) | table.singular(found)
-        return bool((at_edge | found.undetermined | np.isnan(found.values)).any())
+        return bool((at_edge | found.undetermined | np.isnan(found.values)).any() or self.bounds_reached)
+
+    @property
+    def bounds_reached(self) -> list[str]:
+        """The inequalities among the constraints that the estimates hold exactly."""
+        texts = []
+        for estimate in self.estimates:
+            restriction = estimate.model.restriction
+            if restriction and estimate.optimum.restricted:
+                texts += restriction.bounds_among(estimate.optimum.restricted.surface.rows)
+        return list(dict.fromkeys(texts))
 
     @property
     def criteria(self) -> dict[str, float]:
@@ -86,13 +99,25 @@ class Fit(Result, Generic[M]):
         return table.tidy(self.quantities, level)
 
     def covariance(self) -> pd.DataFrame:
-        """The covariance matrix of the estimates. Rows and columns are the rows of ``tidy()``."""
-        root = np.where(self.tidy()["se"].isna().to_numpy()[:, None], np.nan, self.quantities.root)
-        return pd.DataFrame(root @ root.T)
+        """The covariance matrix of the estimates. Its rows and columns are those of ``tidy()``, by name."""
+        rows = self.tidy()
+        blank = rows["se"].isna().to_numpy() & ~self.quantities.fixed
+        root = np.where(blank[:, None], np.nan, self.quantities.root)
+        return pd.DataFrame(root @ root.T, list(rows["name"]), list(rows["name"]))
 
     def wald(self, *terms: str, block: str | None = None) -> Table:
-        """Test that all coefficients of some terms are zero. It is valid under weights and imputation."""
-        return Table.of(wald_test(self.estimates, self.quantities, terms, block), "Wald test")
+        """Test equations such as "x == z", or that all coefficients of some terms are zero, all jointly.
+
+        It is valid under weights and imputation.
+        """
+        check_options(Fit.wald, {"block": block})
+        if not all(isinstance(term, str) for term in terms):
+            raise InputError("Give each term or equation as a text of its own, as in fit.wald('x == z', 'w').")
+        with computing():
+            return Table.of(wald_test(self.estimates, self.quantities, terms, block), "Wald test")
+
+    def _derived(self, expressions: dict[str, Expression], level: float) -> pd.DataFrame:
+        return derive(self.estimates, self.quantities, expressions, level)
 
     def effects(self, wanted: Effect) -> Predicted:
         return predicted(self.estimates, wanted)
@@ -120,6 +145,11 @@ class Fit(Result, Generic[M]):
         notes = []
         if not self.converged:
             notes.append("The search did not converge. Do not report these estimates; try a simpler model.")
+        if reached := self.bounds_reached:
+            notes.append(
+                f"The estimates lie on the bound of {listed([repr(text) for text in reached])}. Errors are those of "
+                "the model in which that is an equation."
+            )
         if first.root is None:
             notes.append(f"Standard errors are not computed for more than {MOST_PARAMETERS:,} parameters.")
         with computing():

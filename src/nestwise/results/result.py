@@ -6,6 +6,7 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats
@@ -13,14 +14,15 @@ from nestwise.data.frame import column_names
 from nestwise.data.sample import Sample
 from nestwise.data.wide import lengthen
 from nestwise.engine.numerics.compiled import computing
-from nestwise.errors import InputError
+from nestwise.errors import InputError, some
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.spec import Spec
-from nestwise.options import check_options, require_known
+from nestwise.options import check_options, checked, require_known, require_level
 from nestwise.parameters.names import Parameters
 from nestwise.report.estimates import Part, Wording, sections
-from nestwise.report.summary import Printable, Section, Summary, number
+from nestwise.report.summary import Printable, Section, Summary, Table, number
+from nestwise.syntax.expressions import Expression, expression
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -102,6 +104,31 @@ class Result(Printable):
 
     def tidy_of(self, function: Callable[[Any, Floats], Parameters], level: float = 0.95) -> pd.DataFrame:
         """As ``tidy``, for other functions of the prepared model and a batch of its coordinates."""
+        raise NotImplementedError
+
+    @checked
+    def derive(self, quantities: dict[str, str] | list[str], level: float = 0.95) -> Table:
+        """Functions of the parameters, as in {"total": "x + 2 * z"}, each with its error and interval.
+
+        Parameters go by their names in ``tidy()``, in backticks. Intervals of nonlinear quantities are not symmetric.
+        """
+        require_level(level)
+        texts = quantities if isinstance(quantities, dict) else {text: text for text in quantities}
+        if not texts:
+            raise InputError("Give at least one quantity, as in fit.derive({'total': 'x + 2 * z'}).")
+        expressions = {name: expression(text, self.model.table.names) for name, text in texts.items()}
+        with computing():
+            rows = self._derived(expressions, level)
+        notes = []
+        if blank := list(rows.index[rows["estimate"].isna()]):
+            notes.append(f"Undefined at the estimates, or resting on a parameter that is blank: {some(blank)}.")
+        if blank := list(rows.index[rows["estimate"].notna() & rows["se"].isna()]):
+            notes.append(f"No error, since it is fixed, or rests on a parameter that has none: {some(blank)}.")
+        if unbounded := list(rows.index[np.isinf(rows["upper"])]):
+            notes.append(f"The denominator may be zero, so the interval has no limits: {some(unbounded)}.")
+        return Table.of(rows, "Derived quantities", notes)
+
+    def _derived(self, expressions: dict[str, Expression], level: float) -> pd.DataFrame:
         raise NotImplementedError
 
     def effects(self, wanted: Effect) -> Predicted:
@@ -218,5 +245,6 @@ class Result(Printable):
         fit = ", ".join([f"{self._objective} {number(self.loglik)}", f"{self.n_params:,} parameters", *shown])
         if not self.converged:
             fit += "; NOT CONVERGED"
-        facts = [named, *self._outcome_labels(), *self.sample.facts(), *self._facts(), ("Fit", fit)]
+        constraints = [("Constraints", some(self.spec.constraints, SHOWN_ITEMS))] if self.spec.constraints else []
+        facts = [named, *constraints, *self._outcome_labels(), *self.sample.facts(), *self._facts(), ("Fit", fit)]
         return Summary(self.title, tuple(facts), self._sections(), self.notes)

@@ -25,8 +25,10 @@ from nestwise.engine.mixture.search.finish import finish
 from nestwise.engine.optimise.optimum import Optimum, differences
 from nestwise.errors import InputError
 from nestwise.inference.model import Model
+from nestwise.models.mixtures.blocks import logit_blocks
 from nestwise.models.mixtures.classes import Classes, ClassOptions
 from nestwise.models.mixtures.labels import Labels
+from nestwise.parameters.blocks import Block
 from nestwise.parameters.names import Parameters
 
 MOST_CATEGORIES = 100  # of an outcome; one with more is probably an id
@@ -213,10 +215,12 @@ class Logits(ThirdStep):
         direct = self.step.totals(refit.scores(self._mixture(self.step.own), optimum), self.complete.rows)
         return direct + _passed_on(self.step, gradient)
 
-    def parameters(self, theta: Floats) -> Parameters:
-        found = Parameters()
-        self.classes.add_logits(found, self.mixture.layout.split(theta), len(self.complete.rows))
-        return found
+    @property
+    def n_coordinates(self) -> int:
+        return self.mixture.layout.size
+
+    def blocks(self) -> list[Block]:
+        return logit_blocks(self.classes, self.mixture.layout, len(self.complete.rows))
 
     def by_class(self, theta: Floats) -> list[ByClass]:
         """Logits are zero in the reference class."""

@@ -77,8 +77,8 @@ class Nested(Profiled):
             second[:, :-1, :-1] += profile.inverse
         return second
 
-    def evaluate(self, theta: Floats) -> Evaluation:
-        profile, parts = self.profile(theta), []
+    def derivatives(self, profile: Profile, theta: Floats) -> Evaluation:
+        parts = []
         for level, second in self.descend(profile.levels, self._root_moments(profile)):
             unit, mass = profile.levels[level], self.mass[level]
             pulled = _weighed(times_parent(unit.pull, second, self.data.families[level]), mass[:, None, None])

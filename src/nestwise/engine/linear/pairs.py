@@ -196,8 +196,7 @@ class Pairs(Profiled):
         pulled += self._by_cell(by_covariance[:, None] * loadings[..., self.b])
         return self.cells.z[:, None] * pulled[:, None]
 
-    def evaluate(self, theta: Floats) -> Evaluation:
-        profile = self.profile(theta)
+    def derivatives(self, profile: Profile, theta: Floats) -> Evaluation:
         slopes = self._slopes(profile.levels[0], _residual_coefficients(profile))
         curvature = self.dof[:, None] * (0.1 + np.minimum(theta**2, 0.3)) / (1 + theta**2) ** 2
         return Evaluation(profile.value, self.data.factors[0].pick(slopes.sum(axis=3)), curvature)

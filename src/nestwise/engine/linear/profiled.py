@@ -3,52 +3,92 @@
 The optimiser sees only the entries of Λ. Full parameter vectors are [β, log σ², entries of Λ].
 """
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Bools, Floats
 from nestwise.engine.linear.hierarchy import Hierarchy
-from nestwise.engine.optimise.ascent import Ascent, Evaluation
-from nestwise.engine.optimise.optimum import Optimum, climb_from, differences, verify
+from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
+from nestwise.engine.optimise.optimum import OFF_ZERO, Optimum, climb_from, differences, verify
 
 LARGEST_RATIO = 3e4  # of an effect's SD to the residual's; beyond it, rounding decides the fit
-THIN_STARTS = 16
+THIN_STARTS = 16  # where the data on the effects are so thin that there may be several peaks
+CLEARLY = 1e-4  # in the log-likelihood; by less, a scattered start has found the same peak
+MOST_INFLATION = 1e8  # of the coefficients' variances in a refit; beyond it, one has no data
 
 
 class NoResidualError(ArithmeticError):
     """The fixed and random effects fit the outcome exactly."""
 
 
+class Subspace(NamedTuple):
+    """β = offset + basis φ."""
+
+    offset: Floats  # (p,)
+    basis: Floats  # (p, any) with orthonormal columns
+
+
 @dataclass(frozen=True)
 class Profile:
-    """The best β and σ² for a batch of Λ."""
+    """The objective at a batch of Λ, with the best β and σ² for each unless they are ``moved``."""
 
     beta: Floats  # (batch, p)
     variance: Floats  # (batch,)
     inverse: Floats  # (batch, p, p) (X'V⁻¹X)⁻¹ / σ²
     value: Floats
+    products: Floats  # (batch, p + 1, p + 1) [X, y]'V⁻¹[X, y], without σ²
+    log_determinant: Floats  # of V without σ², and under REML of X'V⁻¹X too
     levels: list[Any] = field(default_factory=list)  # what the gradient needs
+
+    @property
+    def information(self) -> Floats:
+        """On β: X'V⁻¹X."""
+        return self.products[:, :-1, :-1] / self.variance[:, None, None]
+
+    def squares(self, beta: Floats) -> Floats:
+        """The generalised sum of squared residuals at other coefficients."""
+        c = np.column_stack([-beta, np.ones(len(beta))])
+        return np.einsum("sa,sab,sb->s", c, self.products, c)
 
 
 class Profiled:
     data: Hierarchy
     dof: Floats  # (batch,) what the sum of squares is divided by
     reml = False
+    subspace: Subspace | None = None
 
     def profile(self, theta: Floats) -> Profile:
         raise NotImplementedError
 
-    def evaluate(self, theta: Floats) -> Evaluation:
+    def derivatives(self, profile: Profile, theta: Floats) -> Evaluation:
+        """By the entries of Λ, at the profile's β and σ²."""
         raise NotImplementedError
 
     def scores(self, full: Floats) -> Floats:
         """Each top-level cluster's weighted scores: (clusters, parameters)."""
         raise NotImplementedError
 
-    def solved(self, top: Floats, log_determinant: Floats, levels: Any = ()) -> Profile:
+    def evaluate(self, theta: Floats) -> Evaluation:
+        return self.derivatives(self.profile(theta), theta)
+
+    def within(self, subspace: Subspace) -> Self:
+        """The same objective with β confined. REML then integrates over that subspace alone."""
+        confined = copy(self)
+        confined.subspace = subspace
+        confined.dof = self.dof + self.reml * (self.data.n_fixed - subspace.basis.shape[1])
+        return confined
+
+    def solved(self, products: Floats, log_determinant: Floats, levels: Any = ()) -> Profile:
         """From [X, y]'V⁻¹[X, y] and log det V, both without σ²."""
+        top = products
+        if self.subspace:
+            offset, basis = self.subspace
+            to_subspace = np.block([[basis, -offset[:, None]], [np.zeros(basis.shape[1]), 1]])
+            top = to_subspace.T @ products @ to_subspace
         identity = np.eye(top.shape[1] - 1)
         try:
             inverse = np.linalg.inv(top[:, :-1, :-1] * (1 + 1e-15 * identity) + 1e-30 * identity)
@@ -58,24 +98,26 @@ class Profiled:
         variance = (top[:, -1, -1] - (beta * top[:, :-1, -1]).sum(axis=1)) / self.dof
         if self.reml:
             log_determinant = log_determinant - np.linalg.slogdet(inverse)[1]
+        if self.subspace:
+            beta = offset + beta @ basis.T
+            inverse = basis @ inverse @ basis.T
         value = -(log_determinant + self.dof * (1 + np.log(2 * np.pi * variance))) / 2
-        return Profile(beta, variance, inverse, value, levels)
+        return Profile(beta, variance, inverse, value, products, log_determinant, levels)
+
+    def moved(self, profile: Profile, beta: Floats, variance: Floats) -> Profile:
+        value = (
+            -(profile.log_determinant + self.dof * np.log(2 * np.pi * variance) + profile.squares(beta) / variance) / 2
+        )
+        return replace(profile, beta=beta, variance=variance, value=value)
 
     def at(self, full: Floats) -> Profile:
         """As ``profile``, but with β and σ² as given, and the value there."""
         p = self.data.n_fixed
-        best, beta, variance = self.profile(full[None, p + 1 :]), full[None, :p], np.exp(full[None, p])
-        ratio, gap = best.variance / variance, (beta - best.beta)[0]
-        loss = self.dof * (ratio - 1 - np.log(ratio)) + gap @ np.linalg.solve(best.inverse[0], gap) / variance
-        return replace(best, beta=beta, variance=variance, value=best.value - loss / 2)
+        return self.moved(self.profile(full[None, p + 1 :]), full[None, :p], np.exp(full[None, p]))
 
     def complete(self, theta: Floats) -> Floats:
         """Full parameter vectors for a batch of Λ."""
-        return self._full(self.profile(theta), theta)
-
-    @staticmethod
-    def _full(profile: Profile, theta: Floats) -> Floats:
-        return np.column_stack([profile.beta, np.log(profile.variance), theta])
+        return full_point(self.profile(theta), theta)
 
     def climb(self, tolerance: float, starts: int = 1) -> Floats:
         """The first start is plain. The others are scattered, and must do clearly better."""
@@ -85,7 +127,7 @@ class Profiled:
             draws = np.random.default_rng(0).standard_normal((starts - 1, 1 + len(start)))
             points = np.vstack([start, np.exp(1.5 * draws[:, :1]) * draws[:, 1:]])
         ascent = Ascent(self.evaluate, points).run(1000, tolerance)
-        theta = ascent.theta[(ascent.value - 1e-4 * (np.arange(starts) > 0)).argmax()]
+        theta = ascent.theta[(ascent.value - CLEARLY * (np.arange(starts) > 0)).argmax()]
         if not np.abs(theta).max(initial=0) < LARGEST_RATIO:
             raise NoResidualError
         return theta
@@ -95,17 +137,21 @@ class Profiled:
         theta = self.climb(1e-9, THIN_STARTS if self.data.thin else 1)
         every = np.ones(len(theta), bool)
         best = verify(self.data.piecemeal(self.evaluate), theta, every, every)
-        assert best.information is not None
         profile = self.profile(best.theta[None])
-        if (
-            not (best.converged or np.abs(best.theta).max(initial=0) < LARGEST_RATIO / 30)
-            or not profile.variance[0] > 0
-        ):
-            raise NoResidualError  # rounding has stopped it on its way there
-        full, slopes = differences(self.data.piecemeal(self.complete), best.theta, every)
-        n = self.data.n_fixed + 1
-        profiled = np.diag(np.full(n, self.dof[0] / 2))
-        profiled[:-1, :-1] = np.linalg.inv(profile.inverse[0]) / profile.variance[0]
+        stopped_by_rounding = not best.converged and np.abs(best.theta).max(initial=0) >= LARGEST_RATIO / 30
+        if stopped_by_rounding or not profile.variance[0] > 0:
+            raise NoResidualError
+        return self.with_profiled(best, profile, self.complete)
+
+    def with_profiled(self, best: Optimum, profile: Profile, complete: Callable[[Floats], Floats]) -> Optimum:
+        """A maximum over the last coordinates as one over all. ``complete`` gives the best first ones for any last."""
+        assert best.information is not None
+        full, slopes = differences(self.data.piecemeal(complete), best.theta, best.free)
+        p = self.data.n_fixed
+        n = len(full) - len(best.theta)
+        profiled = np.diag(np.full(p + 1, self.dof[0] / 2))
+        profiled[:p, :p] = profile.information[0]
+        profiled = profiled[:n, :n]
         cross = -slopes[:, :n] @ profiled
         information = np.block([[profiled, cross.T], [cross, best.information - cross @ slopes[:, :n].T]])
         typical = np.append(np.ones(n), best.typical)
@@ -113,15 +159,29 @@ class Profiled:
 
     def refit(self, optimum: Optimum) -> Floats:
         """The maximum under each set of weights, from that under similar ones. NaN where it fails."""
-        n = self.data.n_fixed + 1
-        theta, done = np.tile(optimum.theta[n:], (len(self.dof), 1)), np.ones(len(self.dof), bool)
-        if theta.size:
-            root = optimum.spectrum.root[n:]
-            spread, axes = np.linalg.eigh(root @ root.T)
-            starts = np.where(theta == 0, 0.02, theta)  # zero is always stationary
-            theta, done = climb_from(self.evaluate, starts, axes * np.sqrt(np.maximum(spread, 1e-10)), 1e-6)
-        profile = self.profile(theta)
+        theta, done = self.climb_near(optimum, self.data.n_fixed + 1, self.evaluate)
+        return self.checked(self.profile(theta), theta, done, optimum)
+
+    def climb_near(self, optimum: Optimum, first: int, objective: Objective) -> tuple[Floats, Bools]:
+        """Under each set of weights, over the coordinates from ``first`` on. Also says whether each climb ended."""
+        start = optimum.theta.copy()
+        roots = start[self.data.n_fixed + 1 :]
+        roots[roots == 0] = 2 * OFF_ZERO
+        starts = np.tile(start[first:], (len(self.dof), 1))
+        if not starts.size:
+            return starts, np.ones(len(starts), bool)
+        root = optimum.steps[first:]
+        spread, axes = np.linalg.eigh(root @ root.T)
+        return climb_from(objective, starts, axes * np.sqrt(np.maximum(spread, 1e-10)), 1e-6)
+
+    def checked(self, profile: Profile, theta: Floats, done: Bools, optimum: Optimum) -> Floats:
+        """Full vectors, or NaN. Weights of zero can leave a coefficient without data, which inflates its variance."""
         assert optimum.information is not None
-        # Weights of zero can leave a coefficient without data, which shows as a huge inflation of its variance.
-        inflation = np.einsum("sab,ab->s", profile.inverse, optimum.information[: n - 1, : n - 1]) * profile.variance
-        return np.where((done & (np.abs(inflation) < 1e8))[:, None], self._full(profile, theta), np.nan)
+        p = self.data.n_fixed
+        inflation = np.einsum("sab,ab->s", profile.inverse, optimum.information[:p, :p]) * profile.variance
+        sound = done & (np.abs(inflation) < MOST_INFLATION)
+        return np.where(sound[:, None], full_point(profile, theta), np.nan)
+
+
+def full_point(profile: Profile, theta: Floats) -> Floats:
+    return np.column_stack([profile.beta, np.log(profile.variance), theta])

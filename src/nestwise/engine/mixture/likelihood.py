@@ -21,6 +21,7 @@ from nestwise.engine.mixture.passes import Integrated, Pass, Structure, Summed
 from nestwise.engine.numerics.compiled import in_parallel
 from nestwise.engine.numerics.layout import Layout
 from nestwise.engine.optimise.ascent import Evaluation
+from nestwise.engine.optimise.surface import Surface
 from nestwise.engine.quadrature.adaptive import LATTICE, Rule
 
 NUMBERS_AT_ONCE = 2**18  # in one pass, so that its arrays stay in the cache
@@ -45,6 +46,7 @@ class Mixture:
     people: MixtureData
     rule: Rule | None = None  # needed if there are normal effects
     prior: bool = False  # whether the weak prior is added to the objective
+    surface: Surface | None = None  # the constraints, during the search
 
     @cached_property
     def layout(self) -> Layout:
@@ -156,7 +158,14 @@ class Mixture:
         has_lattices = self.effects and self.rule is not None and self.rule.fineness.max() >= LATTICE
         return bool(has_lattices and len(theta) > 1 and np.abs(theta - theta[0]).max() < NEARBY)
 
+    def projected(self, theta: Floats) -> Floats:
+        """The nearest points that satisfy the constraints."""
+        return self.surface.project(theta).points if self.surface else theta
+
     def evaluate(self, theta: Floats) -> Evaluation:
+        return self.surface.restricted(self._evaluate)(theta) if self.surface else self._evaluate(theta)
+
+    def _evaluate(self, theta: Floats) -> Evaluation:
         total = reduce(np.add, self.each(theta, Pass.derivatives))
         if self.prior:
             points = Points(self.layout, theta)

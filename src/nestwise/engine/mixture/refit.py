@@ -9,6 +9,7 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.mixture.likelihood import NOISE, Mixture
 from nestwise.engine.mixture.search.finish import finish
 from nestwise.engine.optimise.optimum import Optimum, climb_again, differences
+from nestwise.engine.optimise.surface import Surface
 
 
 def scores(model: Mixture, optimum: Optimum) -> Floats:
@@ -36,13 +37,17 @@ class TwoStep:
     persons: Ints  # the second step's, among the first's
 
     @classmethod
-    def after(cls, first_model: Mixture, first: Optimum, model: Mixture, persons: Ints) -> tuple["TwoStep", float]:
+    def after(
+        cls, first_model: Mixture, first: Optimum, model: Mixture, persons: Ints, surface: Surface | None
+    ) -> tuple["TwoStep", float]:
         """The second step, and its error of integration."""
         blocks = first_model.layout.split(first.theta[None])
         intercepts = np.eye(1, 1 + model.membership.cluster_predictors)
         blocks |= {"slopes": np.zeros(1), "cluster_logits": blocks["cluster_logits"] * intercepts}
         measured = np.arange(model.layout.size) < model.layout.places["logits"].start
-        model, second, error = finish(model.at_fineness(0), model.layout.join(blocks, 1)[0], held=measured)
+        model, second, error = finish(
+            replace(model.at_fineness(0), surface=surface), model.layout.join(blocks, 1)[0], held=measured
+        )
         return cls(first_model, first, model, second, measured, persons), error
 
     @cached_property

@@ -5,7 +5,8 @@ cross-products. Clusters with as many rows in each pattern are of one kind, and 
 The gradient is the posterior mean of the one that would hold if the u_j were known.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,16 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.moments.start import Moments
 from nestwise.engine.moments.variables import Variables
 from nestwise.engine.optimise.ascent import Ascent, Evaluation
-from nestwise.engine.optimise.optimum import CollapseError, Optimum, climb_again, differences, verify
+from nestwise.engine.optimise.optimum import (
+    ROUGHLY,
+    CollapseError,
+    Optimum,
+    climb_again,
+    differences,
+    maximise_on,
+    verify,
+)
+from nestwise.engine.optimise.surface import Surface
 
 VANISHED = 1e-5  # of a variable's SD, left within clusters once the others are allowed for
 MOST_ENTRIES = 2**21  # of the clusters' matrices, in one batch of points
@@ -199,9 +209,14 @@ class LatentMeans:
         """The coordinates whose zero can be a boundary: those of Σ_b's root."""
         return self.data.layout.mask("between")
 
-    def maximise(self) -> Optimum:
-        theta = Ascent(self.evaluate, self._moments.start()).run(MOST_STEPS, TOLERANCE).theta[0]
-        optimum = verify(self.evaluate, theta, np.isfinite(self._curvature), self._squared)
+    def maximise(self, surface: Surface | None = None) -> Optimum:
+        free = np.isfinite(self._curvature)
+        theta = Ascent(self.evaluate, self._moments.start()).run(MOST_STEPS, ROUGHLY if surface else TOLERANCE).theta[0]
+        if surface:
+            solve = partial(maximise_on, objective=self.evaluate, start=theta, free=free, squared=self._squared)
+            optimum = surface.settle(solve, attrgetter("theta"))
+        else:
+            optimum = verify(self.evaluate, theta, free, self._squared)
         within = self.data.roots(optimum.theta[None])[0][0]
         if not optimum.converged and np.abs(within.diagonal()).min() < VANISHED:
             raise CollapseError

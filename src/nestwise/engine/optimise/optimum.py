@@ -1,17 +1,21 @@
 """From near a maximum to a verified one, with its observed information."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
+from nestwise.engine.optimise.surface import Restricted, Surface
 
 STEP = 4e-7  # of forward differences; every parameter is scaled to about 1
 LONG_STEP = 1e-4  # of central differences
 FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: relative to the others', and absolute
+ROUNDING = 1e-12  # a coordinate that a constraint takes this near to zero is zero
+OFF_ZERO = 0.01  # zero is always stationary for a squared coordinate, so a new climb starts this far from it
+ROUGHLY = 1e-2  # in the log-likelihood: how near the free maximum a constrained climb begins
 MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
 
 
@@ -27,11 +31,30 @@ class Optimum:
     free: Bools  # (P,) false for coordinates that only fix a scale, or are held
     information: Floats | None  # (free, free)
     typical: Floats  # (P,) how large a change in each coordinate would matter
+    restricted: Restricted | None = None  # under constraints; the information is then that of the Lagrangian
 
     @cached_property
     def spectrum(self) -> "Spectrum":
+        """Of the directions in which the estimate can move."""
         assert self.information is not None
-        return Spectrum.of(self.information, self.free, self.typical)
+        return Spectrum.of(
+            self.information, self.free, self.typical, self.restricted.normals if self.restricted else None
+        )
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Directions for a climb from here, each of unit curvature. Some lead back to the constraints."""
+        assert self.information is not None
+        return (Spectrum.of(self.information, self.free, self.typical) if self.restricted else self.spectrum).root
+
+    def on(self, surface: Surface | None) -> "Optimum":
+        """This maximum of ``surface.restricted(objective)`` as one of the objective on the surface."""
+        if not surface:
+            return self
+        found = surface.project(self.theta[None])
+        theta = np.where(np.abs(found.points[0]) < ROUNDING, 0.0, found.points[0])
+        converged = self.converged and bool(found.feasible[0])
+        return replace(self, theta=theta, converged=converged, restricted=Restricted.at(surface, theta))
 
 
 @dataclass(frozen=True)
@@ -43,10 +66,17 @@ class Spectrum:
     firm: Bools  # whether the data determine each
 
     @classmethod
-    def of(cls, information: Floats, free: Bools, typical: Floats) -> "Spectrum":
+    def of(cls, information: Floats, free: Bools, typical: Floats, normals: Floats | None = None) -> "Spectrum":
+        """No direction has a part along the ``normals`` (any, P)."""
         scale = 1 / np.sqrt(np.maximum(np.diag(information), 100 / typical[free] ** 2))
-        curvatures, vectors = np.linalg.eigh(information * scale * scale[:, None])
-        directions = np.zeros((len(free), len(scale)))
+        scaled = information * scale * scale[:, None]
+        if normals is None:
+            curvatures, vectors = np.linalg.eigh(scaled)
+        else:
+            tangent = np.linalg.svd(normals[:, free] * scale)[2][len(normals) :].T
+            curvatures, vectors = np.linalg.eigh(tangent.T @ scaled @ tangent)
+            vectors = tangent @ vectors
+        directions = np.zeros((len(free), len(curvatures)))
         directions[free] = scale[:, None] * vectors
         lengths = ((directions / typical[:, None]) ** 2).sum(axis=0)
         return cls(curvatures, directions, (curvatures > FLAT) | (curvatures > WEAK * lengths))
@@ -106,9 +136,20 @@ def climb_again(
 ) -> Floats:
     """The maximum of an objective much like the one that gave ``optimum``; NaN if none is found."""
     start = optimum.theta if start is None else start
-    start = np.where(squared & optimum.free & (start == 0), 0.01, start)  # zero is always stationary
-    theta, ended = climb_from(objective, start[None], optimum.spectrum.root, 1e-6, noise)
-    return np.where(ended, theta[0], np.nan)
+    start = np.where(squared & optimum.free & (start == 0), OFF_ZERO, start)
+    surface = optimum.restricted and optimum.restricted.surface
+    restricted = surface.restricted(objective) if surface else objective
+    theta, ended = climb_from(restricted, start[None], optimum.steps, 1e-6, noise)
+    return np.where(ended, (surface.project(theta).points if surface else theta)[0], np.nan)
+
+
+def maximise_on(surface: Surface, objective: Objective, start: Floats, free: Bools, squared: Bools) -> Optimum:
+    """The maximum on a surface of equations, from near the maximum without them."""
+    restricted = surface.restricted(objective)
+    start = np.where(squared & free & (np.abs(start) < OFF_ZERO), OFF_ZERO, start)
+    ascent = Ascent(restricted, surface.starts(start)).run(1000, 1e-9)
+    theta = surface.project(ascent.theta[[ascent.value.argmax()]]).points[0]
+    return verify(restricted, theta, free, squared).on(surface)
 
 
 def verify(

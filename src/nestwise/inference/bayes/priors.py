@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.errors import InputError, unknown
+from nestwise.errors import InputError
 from nestwise.inference import table
 from nestwise.inference.bayes import chains
 from nestwise.inference.bayes.prior_text import VariancePrior
-from nestwise.parameters.names import Label, Parameters, Range
+from nestwise.parameters.names import Parameters, Range
+from nestwise.parameters.table import Names
 from nestwise.vocabulary import ON_OUTCOME
 
 Normals = dict[str, tuple[float, float]]  # the mean and SD of each named coefficient's prior
@@ -25,14 +26,6 @@ class Problem(NamedTuple):
     defaults: Normals  # they apply unless the user gives another
     unreported: Callable[[Floats], Floats] | None = None  # from coordinates to further variances that have the prior
     entangled: tuple[str, ...] = ()  # terms whose coefficients are not linear in the sampler's, and so take no prior
-
-
-def parameter_name(label: Label) -> str:
-    """Such as ``x``, ``between[x]``, ``variance[school: Intercept]`` or ``residual``."""
-    if label.block == "fixed":
-        return str(label.term)
-    inside = ": ".join(part for part in (label.group, label.term) if part)
-    return f"{label.block}[{inside}]" if inside else label.block
 
 
 def _variances(problem: Problem, theta: Floats, found: Parameters) -> Floats:
@@ -65,35 +58,30 @@ def coefficient_prior(model: Any, problem: Problem, given: Normals) -> tuple[Flo
     points = np.tile(sampler.start(np.random.default_rng(0)), (p + 1, 1))
     points[:, :p] = np.eye(p + 1, p, -1)
     found = model.parameters(problem.coordinates(sampler, points))
-    normals = _named_in_full(given, [label for label in found.labels if label.block in ON_OUTCOME], problem.defaults)
-    for label, values in zip(found.labels, found.columns, strict=True):
-        if label.block in ON_OUTCOME and parameter_name(label) in normals:
+    normals = _named_in_full(given, model.table.names, problem.defaults)
+    for label, values in zip(found.labels, found.values.T, strict=True):
+        if label.block in ON_OUTCOME and label.name in normals:
             if label.term in problem.entangled:
                 raise InputError(
                     f"With latent means, {label.term!r} can take no prior beside a person-level predictor that has "
                     "the same mean in every cluster. Use means='observed', or leave this prior out."
                 )
-            mean, sd = normals[parameter_name(label)]
+            mean, sd = normals[label.name]
             origin = values[0]
             contrast = (values[1:] - origin) / sd
             prior += np.outer(contrast, np.append(contrast, (mean - origin) / sd))
     return prior, normals
 
 
-def _named_in_full(given: Normals, coefficients: list[Label], defaults: Normals) -> Normals:
-    """The user's priors, and the defaults that they leave. A term alone will do if it has one coefficient."""
+def _named_in_full(given: Normals, names: Names, defaults: Normals) -> Normals:
+    """The user's priors, and the defaults that they leave."""
     normals = dict(defaults)
     for name, value in given.items():
-        matches = [label for label in coefficients if name in (parameter_name(label), label.term)]
-        if len(matches) > 1:
-            raise InputError(
-                f"{name!r} has several coefficients. Say which: {', '.join(map(parameter_name, matches))}."
-            )
-        if not matches:
-            raise unknown("coefficient", name, list(map(parameter_name, coefficients)))
-        label = matches[0]
+        label = names.labels[names.row(name)]
+        if label.block not in ON_OUTCOME:
+            raise InputError(f"{name!r} is no coefficient. A variance gets its prior from prior=.")
         between = f"between[{label.term}]"
         if label.block == "contextual" and between in defaults and between not in given:
             del normals[between]  # both are priors on the slope of one latent mean
-        normals[parameter_name(label)] = value
+        normals[label.name] = value
     return normals

@@ -1,14 +1,14 @@
 """The contextual model with latent cluster means, and FIML, as a prepared problem."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.design import Design
 from nestwise.data.survey.weights import Tiers
 from nestwise.engine.gibbs.latent_means import LatentSampler
@@ -18,12 +18,17 @@ from nestwise.engine.optimise.optimum import CollapseError, Optimum
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.bayes.prior_text import VariancePrior
 from nestwise.inference.bayes.priors import Problem
-from nestwise.inference.model import Effect, Effects, Model, require_no_class
+from nestwise.inference.model import Effect, Effects, Freedom, Model, require_no_class
 from nestwise.models.contextual import latent_rows
 from nestwise.models.contextual.joint import Joint
 from nestwise.models.contextual.structure import PERSON, Slope, Structure, explained, level_covariances, role_of
 from nestwise.models.linear import with_outcome
-from nestwise.parameters.names import Parameters
+from nestwise.parameters.blocks import (
+    Block,
+    Computed,
+    places_of,
+)
+from nestwise.parameters.names import Label, Range
 
 UNRELIABLE = 1 / 3  # below this, correcting for the means' unreliability more than triples their effect
 PRIOR_SDS = 2.5  # the default prior's SD for a slope on a latent mean, in units of sd(y) / sd(x)
@@ -76,15 +81,21 @@ class LatentModel(Model):
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         try:
-            optimum = self.engine.maximise()
+            optimum = self.engine.maximise(self.surface)
         except CollapseError:
             raise InputError(
                 "In the rows that hold it, one variable is fitted exactly by the others, so the likelihood has no "
                 "maximum. There are too few complete rows for so many predictors: use fewer."
             ) from None
-        weak = tuple(found.name for found in self._reliabilities(optimum.theta) if found.negligible)
+        weak = tuple(found.name for found in self._unreliable(optimum.theta) if found.negligible)
         model = self if weak == self.unidentified else replace(self, unidentified=weak)
         return model, optimum
+
+    def _unreliable(self, theta: Floats) -> list[Reliability]:
+        """The predictors whose between effect rests on unreliable means. A constraint on it takes their place."""
+        labels = self.restriction.labels if self.restriction and self.restriction.n_equations else []
+        given = {label.term for label in labels if label.block in ("between", "contextual")}
+        return [found for found in self._reliabilities(theta) if found.low and found.name not in given]
 
     def _reliabilities(self, theta: Floats) -> list[Reliability]:
         data = self.data
@@ -126,6 +137,13 @@ class LatentModel(Model):
     def outcomes(self) -> Floats:
         predictors = np.argsort(self.joint.names[:-1]).astype(int)
         return self.joint.in_user_units(self.data.values)[[-1, *predictors]]
+
+    def freedoms(self) -> list[Freedom]:
+        data = self.data
+        contextual = [
+            Freedom("contextual effect", np.nan_to_num(own)[None], data.cluster) for own in data.own[: data.contextual]
+        ]
+        return [Freedom("mean", data.x), Freedom("covariance", data.x[:1], data.cluster), *contextual]
 
     def structure(self, theta: Floats) -> Structure:
         joint, data, units = self.joint, self.data, self.joint.units
@@ -186,8 +204,29 @@ class LatentModel(Model):
     def _covariances(self) -> Floats:
         return level_covariances(self.data.x, self.weighting)
 
-    def parameters(self, theta: Floats) -> Parameters:
-        return self.structure(theta).parameters()
+    @property
+    def n_coordinates(self) -> int:
+        return self.data.layout.size
+
+    def blocks(self) -> list[Block]:
+        places = places_of(self.data.layout)
+        coefficients = places["coefficients"][self.data.free_coefficients]
+        every = np.concatenate([coefficients, places["slopes"], places["between"]])
+        labels = self.structure(np.ones((1, self.n_coordinates))).coefficients().labels
+        clusters = self.sample.levels[0]
+        between = Label("variance", clusters.name, term="Intercept", range=Range.VARIANCE, units=len(clusters))
+        within = Label("residual", range=Range.VARIANCE, units=len(self.sample.rows))
+        own = np.append(places["between"][-1], places["sigma"])
+        return [
+            Computed(labels, every, self._coefficients),
+            Computed([between, within], own, partial(self._outcome_variances, own), {0: own[:1]}),
+        ]
+
+    def _coefficients(self, theta: Floats) -> Floats:
+        return self.structure(theta).coefficients().values
+
+    def _outcome_variances(self, places: Ints, theta: Floats) -> Floats:
+        return (theta[:, places] * self.joint.units[-1]) ** 2 * [np.nan if self.unidentified else 1, 1]
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         """A coefficient has the units of its level, less the coefficients that are estimated from them."""
@@ -196,7 +235,7 @@ class LatentModel(Model):
         between = clusters - data.cluster_columns - len(data.shared) - data.contextual
         within = len(data.cluster) - clusters - (len(data.x) - data.cluster_columns) - (len(data.own) - 1)
         by_block = {"fixed": between, "between": between, "contextual": between, "within": within}
-        labels = self.parameters(optimum.theta[None]).labels
+        labels = self.table.labels
         tied = {other for name, tie in self.joint.ties.items() for other in (name, *tie.slopes)}
         df = [between if label.term in tied else by_block.get(label.block, np.inf) for label in labels]
         return np.maximum(df, 1.0)
@@ -285,7 +324,7 @@ class LatentModel(Model):
     def notes(self, optimum: Optimum) -> list[str]:
         notes = self.cautions()
         level = self.sample.levels[0]
-        for found in self._reliabilities(optimum.theta):
+        for found in self._unreliable(optimum.theta):
             if found.name in self.joint.copies:  # the cautions give the cause
                 continue
             if found.negligible:

@@ -24,7 +24,10 @@ from nestwise.models.contextual.structure import (
 )
 from nestwise.models.linear import Linear
 from nestwise.models.lmm.model import LinearMixedModel
-from nestwise.parameters.names import Parameters
+from nestwise.parameters.blocks import (
+    Block,
+    Coefficients,
+)
 
 
 def mean_of(name: str) -> str:
@@ -94,13 +97,16 @@ class ObservedModel(LinearMixedModel):
             slopes.append(Slope(name, role, beta[name], between, variances[[names.index(name)]]))
             if role == CONTEXT and self.grand:
                 intercept = intercept + beta[name] * mean
-        sigma2 = linear.unit**2 * np.exp(theta[:, self.p])
-        residuals = np.column_stack([sigma2, linear.user_root(0, self.roots(theta)[0])[:, 0, 0] ** 2])
+        between, within = (block.to_values(theta) for block in self.variance_blocks())
+        residuals = np.hstack([within, between])
         total = np.maximum(residuals + explained(linear.origin + linear.unit * gamma, self._covariances), 0)
         return Structure(self.sample, self.outcome, intercept, slopes, residuals, total)
 
-    def parameters(self, theta: Floats) -> Parameters:
-        return self.structure(theta).parameters()
+    def blocks(self) -> list[Block]:
+        """Every effect is linear in the coefficients, so unit steps reveal it."""
+        found = self.structure(np.eye(self.p + 1, self.n_coordinates, -1)).coefficients()
+        at_zero, *stepped = found.values
+        return [Coefficients(found.labels, np.arange(self.p), at_zero, stepped - at_zero), *self.variance_blocks()]
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         return np.append(self.contrast_df(optimum, np.eye(size)[:-2]), [np.inf, np.inf])

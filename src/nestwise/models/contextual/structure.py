@@ -41,17 +41,13 @@ class Structure:
     residuals: Floats  # (batch, 2) variances within and between clusters, given the predictors
     variances: Floats  # the same, in all
 
-    def parameters(self) -> Parameters:
+    def coefficients(self) -> Parameters:
         found = Parameters()
-        clusters = self.sample.levels[0]
         found.add("fixed", self.intercept, term="Intercept")
         for block in BLOCKS[CONTEXT]:
             for slope in self.slopes:
                 if block in BLOCKS[slope.role]:
-                    found.add(block, slope.effects[block], term=slope.name)
-        within, between = self.residuals.T
-        found.add("variance", between, group=clusters.name, term="Intercept", range=Range.VARIANCE, units=len(clusters))
-        found.add("residual", within, range=Range.VARIANCE, units=len(self.sample.rows))
+                    found.add(block, slope.effects[block], term=slope.name, derived=block == "contextual")
         return found
 
     @np.errstate(divide="ignore", invalid="ignore")  # an outcome without variance between clusters has no SD there

@@ -17,11 +17,15 @@ from nestwise.engine.mixture.search.loop import maximise
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import count
-from nestwise.inference.model import Effect, Effects, require_no_class
+from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
 from nestwise.inference.totals import total_deviations
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.linear import Linear
-from nestwise.parameters.names import Parameters, Range
+from nestwise.parameters.blocks import (
+    Block,
+    places_of,
+)
+from nestwise.parameters.names import Label, Parameters, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class GeneralisedModel(IntegratedModel):
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         self.require_few_effects()
-        mixture, optimum, search = maximise(self.mixture, np.random.default_rng(0))
+        mixture, optimum, search = maximise(self.mixture, np.random.default_rng(0), surface=self.surface)
         return replace(self, mixture=mixture, search=search), optimum
 
     def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
@@ -60,14 +64,18 @@ class GeneralisedModel(IntegratedModel):
         return np.vstack([self.seen.y, self.seen.trials if self.binomial else np.zeros_like(self.seen.trials)])
 
     @property
+    def n_modelled(self) -> int:
+        return 1
+
+    @property
     def n_discrete(self) -> int:
         return 1
 
-    def mean_design(self) -> Floats:
-        return self.linear.x
+    def freedoms(self) -> list[Freedom]:
+        return self.linear.freedoms()
 
-    def restrictions(self) -> tuple[Any, ...]:
-        return (self.offset,)
+    def offsets(self) -> Floats:
+        return self.seen.offset
 
     def _split(self, theta: Floats) -> tuple[Floats, Floats]:
         """β and Λ, in the engine's basis."""
@@ -75,16 +83,14 @@ class GeneralisedModel(IntegratedModel):
         blocks = self.mixture.layout.split(theta)
         return blocks["beta"], self.mixture.measurement.factor.root(blocks["cluster_root"])
 
-    def all_parameters(self, theta: Floats) -> Parameters:
-        found = Parameters()
-        linear = self.linear
-        part = self.linear.random[0]
-        beta, root = self._split(theta)
-        for name, values in zip(linear.fixed.names, linear.coefficients(beta).T, strict=True):
-            found.add("fixed", values, term=name, logit=True)
-        own = linear.user_root(0, root)
-        found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name, logit=True)
-        return found
+    def blocks(self) -> list[Block]:
+        places = places_of(self.mixture.layout)
+        (part,) = self.linear.random
+        label = Label("variance", part.level.name, units=len(part.level), logit=True)
+        return [
+            self.linear.coefficient_block(places["beta"], logit=True),
+            part.covariance_block(places["cluster_root"], 1.0, label),
+        ]
 
     def shares(self, theta: Floats) -> Parameters:
         """The ICC on the latent scale. A count's own variance there is taken as log(1 + 1/mean)."""

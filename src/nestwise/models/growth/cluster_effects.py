@@ -1,6 +1,7 @@
 """Which classes feel each cluster-level term of a growth model."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,18 @@ from nestwise.data.frame import Columns
 from nestwise.data.survey.weights import Weighting
 from nestwise.engine.densities.growth.density import ClassLoadings
 from nestwise.engine.linear.absorption import CholeskyPattern
-from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.numerics.layout import Blocks, Layout
 from nestwise.errors import InputError
 from nestwise.inference.model import Effect
 from nestwise.models.linear import RandomPart
 from nestwise.models.mixtures.labels import Labels
-from nestwise.parameters.names import Parameters
+from nestwise.parameters.blocks import (
+    Block,
+    Computed,
+    Covariance,
+    places_of,
+)
+from nestwise.parameters.names import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +77,46 @@ class ClusterEffects:
         listed = self.class_loadings.pattern[:, [isinstance(self.kinds[t], list) for t in self.term]]
         return listed @ 2.0 ** np.arange(listed.shape[1])
 
-    def add_parameters(self, found: Parameters, blocks: Blocks, unit: float, labels: Labels) -> None:
-        class_loadings, level, names = self.class_loadings, self.part.level, self.part.names
-        loadings = class_loadings.loadings(blocks)
-        largest = loadings[:, np.abs(loadings[0]).argmax(axis=0), np.arange(len(self.term))]
+    def blocks(self, layout: Layout, unit: float, labels: Labels) -> list[Block]:
+        """Variances are those of the effects in the class that feels each most, and loadings are relative to it."""
+        level = self.part.level
+        names = self.part.names
+        places = places_of(layout)
+        loading_places = places["loadings"].ravel()
         shown: list[tuple[int, Any]] = []
         for t, kind in enumerate(self.kinds):
             first = int(np.searchsorted(self.term, t))
             shown += [(first + k, name) for name, k in labels.items()] if kind == "separate" else [(first, None)]
-        order, classes = [effect for effect, _ in shown], [name for _, name in shown]
-        root = (unit * largest[..., None] * class_loadings.root(blocks))[:, order]
-        terms = [names[self.term[e]] for e in order]
-        free = class_loadings.factor.pattern
-        found.add_covariance(root, terms, free, len(level), classes, group=level.name)
-        for effect, t in enumerate(self.term):
-            if self.kinds[t] in ("shared", "separate"):
-                continue
-            for name, k in labels.items():
-                relative = loadings[:, k, effect] / largest[:, effect] * (np.nan if self._absent(blocks)[effect] else 1)
-                found.add("loading", relative, group=level.name, latent_class=name, term=names[t])
+        order = [effect for effect, _ in shown]
+        covariance = Covariance.of(
+            [names[self.term[effect]] for effect in order],
+            places["cluster_root"],
+            self.class_loadings.factor,
+            unit * self.class_loadings.from_normal[order],
+            Label("variance", level.name, units=len(level)),
+            classes=[name for _, name in shown],
+            scale=(partial(self._largest, layout, order), loading_places),
+            anchored=bool(len(loading_places)),
+        )
+        loaded = [effect for effect, t in enumerate(self.term) if self.kinds[t] not in ("shared", "separate")]
+        loading_labels = [
+            Label("loading", level.name, name, term=names[self.term[effect]])
+            for effect in loaded
+            for name in labels.names
+        ]
+        relative = partial(self._relative, layout, loaded, list(labels.order))
+        return [covariance, Computed(loading_labels, loading_places, relative, anchored=True)]
+
+    def _largest(self, layout: Layout, effects: list[int], theta: Floats) -> Floats:
+        """Each effect's loading in the class that feels it most at the first point: (batch, effects)."""
+        loadings = self.class_loadings.loadings(layout.split(theta))[:, :, effects]
+        return loadings[:, np.abs(loadings[0]).argmax(axis=0), np.arange(len(effects))]
+
+    def _relative(self, layout: Layout, effects: list[int], order: list[int], theta: Floats) -> Floats:
+        blocks = layout.split(theta)
+        loadings = self.class_loadings.loadings(blocks)[:, order][:, :, effects]
+        largest = np.where(self._absent(blocks)[effects], np.nan, self._largest(layout, effects, theta))
+        return (loadings / largest[:, None]).mT.reshape(len(theta), -1)
 
     def _absent(self, blocks: Blocks) -> Bools:
         """The effects that have no variance, and so no loadings."""

@@ -1,6 +1,7 @@
 """The growth mixture as a prepared problem."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,17 @@ from nestwise.engine.mixture.passes import Pass
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import InputError, unknown
-from nestwise.inference.model import Effect, Effects, require_no_class
+from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
 from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.linear import Linear, combination
 from nestwise.models.mixtures.model import MixtureModel
-from nestwise.parameters.names import Parameters, Range
+from nestwise.parameters.blocks import (
+    Block,
+    Coefficients,
+    Spreads,
+    places_of,
+)
+from nestwise.parameters.names import Label, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +70,29 @@ class GrowthModel(MixtureModel):
     def outcomes(self) -> Floats:
         return self.linear.y[None]
 
-    def restrictions(self) -> tuple[Any, ...]:
+    def givens(self) -> tuple[Any, ...]:
         effects = zip(self.cluster_effects.part.names, self.cluster_effects.kinds, strict=True)
-        return *super().restrictions(), *(pair for pair in effects if pair[1] not in ("shared", "scaled"))
+        return *super().givens(), *(pair for pair in effects if pair[1] not in ("shared", "scaled"))
 
-    def freedoms(self) -> set[Any]:
-        freedoms: set[Any] = set()
-        if len(self.wave_names) > 1:
-            freedoms.add(self.wave[np.argsort(self.sample.rows)].tobytes())
+    def freedoms(self) -> list[Freedom]:
+        linear = self.linear
+        several = len(self.classes.labels) > 1
+        waves = np.eye(len(self.wave_names))[:, self.wave]
+        columns = np.linalg.solve(linear.transform.T, linear.x)  # as the formula makes them
+        found = [*super().freedoms(), *linear.freedoms(), Freedom("residual", waves)]
+        found.append(Freedom("mean by class", columns[self.varies & several]))
+        found.append(Freedom("mean by cluster class", columns[self.shifted]))
+        if self.curves.free_residual and several:
+            found.append(Freedom("residual by class", waves))
+        if self.curves.covariance != "equal":
+            found += linear.covariances(0, "covariance scaled by class")
         if self.curves.covariance == "free" and self.curves.factor.size > 1:
-            freedoms.add("free covariance")
-        return freedoms
+            found += linear.covariances(0, "covariance by class")
+        if self.cluster_effects.part.names:
+            effects = self.cluster_effects.class_loadings
+            scaled = effects.to_terms[:, effects.scaled].T @ linear.z(1)
+            found += [Freedom("loading", column[None], linear.random[1].level.of_rows) for column in scaled]
+        return found
 
     def interchangeable(self) -> Floats:
         return self.cluster_effects.roles()
@@ -87,40 +106,60 @@ class GrowthModel(MixtureModel):
             change[:, names.index(term)] = given - linear.coefficients(0 * linear.origin)[names.index(term)]
         blocks["varying"][0] = np.linalg.solve(linear.transform, change.T / linear.unit).T[:, : self.curves.varying]
 
-    def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
-        self._add_coefficients(found, blocks)
-        self._add_person_covariances(found, blocks)
-        self.cluster_effects.add_parameters(found, blocks, self.linear.unit, self.classes.labels)
-        self._add_residuals(found, blocks)
+    def measurement_blocks(self) -> list[Block]:
+        layout = self.mixture.layout
+        return [
+            self._coefficient_block(),
+            *self._person_blocks(),
+            *self.cluster_effects.blocks(layout, self.linear.unit, self.classes.labels),
+            self._residual_block(),
+        ]
 
-    def _add_coefficients(self, found: Parameters, blocks: Blocks) -> None:
+    def _coefficient_block(self) -> Coefficients:
         """Class by class, and then those that the classes share."""
-        labels, terms = self.classes.labels, self.linear.fixed.names
-        beta = self.linear.coefficients(self.curves.coefficients(blocks))  # (batch, cluster classes, classes, columns)
-        differs = self.varies & (len(labels) > 1)
-        own = [(name, k, c) for name, k in labels.items() for c in np.flatnonzero(differs)]
+        linear = self.linear
+        layout = self.mixture.layout
+        differs = self.varies & (len(self.classes.labels) > 1)
+        own = [(name, k, c) for name, k in self.classes.labels.items() for c in np.flatnonzero(differs)]
         shared = [(None, 0, c) for c in np.flatnonzero(~differs)]
+        labels = []
+        entries = []
         for name, k, c in (*own, *shared):
             for cluster_name, m in self.classes.cluster_labels.each(self.shifted[c]):
-                found.add("fixed", beta[:, m, k, c], latent_class=name, cluster_class=cluster_name, term=terms[c])
+                labels.append(Label("fixed", None, name, cluster_name, linear.fixed.names[c]))
+                entries.append((m, k, c))
+        cluster_class, latent_class, column = np.array(entries, int).reshape(-1, 3).T
 
-    def _add_person_covariances(self, found: Parameters, blocks: Blocks) -> None:
+        def changes(theta: Floats) -> Floats:
+            beta = linear.unit * self.curves.coefficients(layout.split(theta)) @ linear.transform.T
+            return beta[:, cluster_class, latent_class, column]
+
+        places = np.concatenate([places_of(layout)[name].ravel() for name in ("varying", "shared", "shift")])
+        return Coefficients.linear_in(labels, places, layout.size, changes, (linear.transform @ linear.origin)[column])
+
+    def _person_blocks(self) -> list[Block]:
         part = self.linear.random[0]
-        roots = self.curves.person_roots(blocks)
+        places = places_of(self.mixture.layout)
+        blocks: list[Block] = []
         for name, k in self.classes.labels.each(self.curves.covariance != "equal"):
-            units = self.sample.n_persons * (1 if name is None else self.sizes[k])
-            own = self.linear.user_root(0, roots[:, k])
-            found.add_covariance(own, part.names, part.factor.pattern, units, group=part.level.name, latent_class=name)
+            label = Label("variance", part.level.name, name, units=self.sample.n_persons * self.share_of(name, k))
+            options: dict[str, Any] = {}
+            if self.curves.covariance == "scaled":
+                own = places["person_scale"][k]
+                options = {"scale": (partial(np.take, indices=own, axis=1), own), "shared": True}
+            root = places["person_root"][k if self.curves.covariance == "free" else 0]
+            blocks.append(part.covariance_block(root, self.linear.unit, label, **options))
+        return blocks
 
-    def _add_residuals(self, found: Parameters, blocks: Blocks) -> None:
-        residual = self.linear.unit**2 * variances(blocks["spread"])  # (batch, classes or 1, residual groups)
-        rows = np.bincount(self.wave)
-        for name, k in self.classes.labels.each(self.curves.free_residual):
-            for g, term in enumerate(self.wave_names):
-                units = rows[g] * (1 if name is None else self.sizes[k])
-                found.add(
-                    "residual", residual[:, k, g], latent_class=name, term=term, range=Range.VARIANCE, units=units
-                )
+    def _residual_block(self) -> Spreads:
+        classes = self.classes.labels.each(self.curves.free_residual)
+        labels = [
+            Label("residual", None, name, None, term, Range.VARIANCE, rows * self.share_of(name, k))
+            for name, k in classes
+            for term, rows in zip(self.wave_names, np.bincount(self.wave), strict=True)
+        ]
+        places = places_of(self.mixture.layout)["spread"][[k for _, k in classes]]
+        return Spreads(labels, places.ravel(), self.linear.unit**2)
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         if self.sample.level(group) == 0:

@@ -1,7 +1,7 @@
 """The latent class model as a prepared problem."""
 
 from dataclasses import dataclass
-from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -16,9 +16,17 @@ from nestwise.engine.mixture.measurement import variances
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import unknown
+from nestwise.inference.model import Freedom
 from nestwise.models.lca.prediction import classify
 from nestwise.models.mixtures.model import MixtureModel
-from nestwise.parameters.names import Parameters, Range
+from nestwise.parameters.blocks import (
+    Block,
+    Means,
+    Simplexes,
+    Spreads,
+    places_of,
+)
+from nestwise.parameters.names import Label, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,10 @@ class LatentClassModel(MixtureModel):
     def n_discrete(self) -> int:
         return len(self.coding.categories)
 
+    def freedoms(self) -> list[Freedom]:
+        by_class = Freedom("item variance by class", np.ones((1, len(self.sample.rows))))
+        return [*super().freedoms(), *[by_class] * bool(self.items.free_variance and self.coding.continuous)]
+
     def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
         coding, terms = self.coding, self.coding.terms
         chosen = np.zeros(blocks["amplitudes"].shape[1:])
@@ -70,23 +82,36 @@ class LatentClassModel(MixtureModel):
         rest *= np.maximum(1 - self.items.item_totals(chosen), 0.001) / (self.items.item_totals(rest) + 1e-300)
         blocks["amplitudes"][0] = np.sqrt(chosen + rest)
 
-    def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
-        coding, labels, n = self.coding, self.classes.labels, self.sample.n_persons
-        probabilities = self.items.probabilities(blocks)
-        terms = coding.terms
-        for name, k in labels.items():
-            for c, term in enumerate(terms):
-                found.add("item", probabilities[:, k, c], latent_class=name, term=term, range=Range.PROPORTION)
-        means = coding.means + coding.sds * blocks["means"]
-        spreads = coding.sds**2 * variances(blocks["spread"])
-        for name, k in labels.items():
-            for c, term in enumerate(coding.continuous):
-                found.add("item_mean", means[:, k, c], latent_class=name, term=term)
-        for name, k in labels.items() if self.items.free_variance else [(None, 0)]:
-            units = n * (1 if name is None else self.sizes[k])
-            add = partial(found.add, latent_class=name, range=Range.VARIANCE, units=units)
-            for c, term in enumerate(coding.continuous):
-                add("item_variance", spreads[:, k, c], term=term)
+    def measurement_blocks(self) -> list[Block]:
+        coding = self.coding
+        labels = self.classes.labels
+        order = list(labels.order)
+        places = places_of(self.mixture.layout)
+        items = [
+            Label("item", latent_class=name, term=term, range=Range.PROPORTION)
+            for name, term in product(labels.names, coding.terms)
+        ]
+        means = [
+            Label("item_mean", latent_class=name, term=term) for name, term in product(labels.names, coding.continuous)
+        ]
+        spread_classes = labels.items() if self.items.free_variance else [(None, 0)]
+        spreads = [
+            Label(
+                "item_variance", None, name, None, term, Range.VARIANCE, self.sample.n_persons * self.share_of(name, k)
+            )
+            for (name, k), term in product(spread_classes, coding.continuous)
+        ]
+        spread_places = places["spread"][[k for _, k in spread_classes]].ravel()
+        return [
+            Simplexes(items, places["amplitudes"][order].ravel(), np.tile(coding.sizes, len(order))),
+            Means(
+                means,
+                places["means"][order].ravel(),
+                np.tile(coding.sds, len(order)),
+                np.tile(coding.means, len(order)),
+            ),
+            Spreads(spreads, spread_places, np.tile(coding.sds**2, len(spread_classes))),
+        ]
 
     def predict(self, theta: Floats, data: Any) -> pd.DataFrame:
         """Class probabilities. A known cluster is judged as in the fit, and a new one from its members in the data."""

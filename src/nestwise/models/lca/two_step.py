@@ -1,5 +1,6 @@
 """The latent class model in two steps: the items from every row, and then the predictors with the items held."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,9 +11,10 @@ from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Weighting
 from nestwise.engine.mixture.refit import TwoStep
 from nestwise.engine.optimise.optimum import Optimum
-from nestwise.errors import count
+from nestwise.errors import InputError, count
 from nestwise.models.lca.model import LatentClassModel
 from nestwise.models.mixtures.classes import Classes, ClassOptions
+from nestwise.parameters.restriction import Restriction
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +53,45 @@ class TwoStepModel(LatentClassModel):
     def estimator(self) -> str:
         return f"two-step {super().estimator}"
 
+    def constrained(self, constraints: Sequence[str] | None) -> Self:
+        """Those on the items hold in the first step, and the others in the second."""
+        model = self._restricted_by(constraints or [])
+        return replace(model, first=self.first.constrained(model._constraints(on_items=True)))
+
+    def _restricted_by(self, constraints: Sequence[str]) -> Self:
+        return replace(self, restriction=Restriction.of(constraints, self.table) if constraints else None)
+
+    def _constraints(self, on_items: bool) -> list[str]:
+        measured = sum(len(block.labels) for block in self.measurement_blocks())
+        steps: dict[str, set[bool]] = {}
+        for relation in self.restriction.relations if self.restriction else ():
+            steps.setdefault(relation.text, set()).update(row < measured for row in relation.gap.rows)
+        for text in (text for text, own in steps.items() if len(own) > 1):
+            raise InputError(
+                f"The constraint {text!r} ties the items to the classes' logits, which two steps estimate apart. Use "
+                "estimator='one-step'."
+            )
+        return [text for text, own in steps.items() if own == {on_items}]
+
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         earlier = like[0] if like else None
         first, first_optimum = self.first.solve(
             (earlier.first, earlier.steps.first) if earlier and earlier.steps else None
         )
-        steps, error = TwoStep.after(first.mixture, first_optimum, self.mixture, _places(self.complete, first.sample))
-        optimum = steps.optimum()
-        posterior = steps.model.finer().posterior(optimum.theta)
         classes = replace(self.classes, labels=first.classes.labels, cluster_labels=first.classes.cluster_labels)
+        numbered = replace(self, classes=classes)  # constraints on the logits name the classes of the first step
+        surface = numbered._restricted_by(self._constraints(on_items=False)).surface
+        persons = _places(self.complete, first.sample)
+        steps, error = TwoStep.after(first.mixture, first_optimum, self.mixture, persons, surface)
+        optimum = steps.optimum()
+        if whole := numbered._restricted_by(self.restriction.constraints if self.restriction else []).surface:
+            optimum = optimum.on(whole.reaching(whole.reached_at(optimum.theta)))
+        posterior = steps.model.finer().posterior(optimum.theta)
         return replace(
             self,
             first=first,
             mixture=steps.model,
-            classes=self._aligned(posterior, earlier) if earlier else classes,
+            classes=self._aligned(posterior, earlier) if earlier and not self.restriction else classes,
             search=replace(first.search, integration_error=error),
             steps=steps,
             posterior=posterior,

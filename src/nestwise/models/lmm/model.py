@@ -2,27 +2,37 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.design import Design
 from nestwise.data.frame import Columns
 from nestwise.data.survey.weights import Tiers
 from nestwise.engine.gibbs.linear import Sampler
 from nestwise.engine.linear.absorption import lower_root
+from nestwise.engine.linear.constrained import Constrained
 from nestwise.engine.linear.hierarchy import fitted_effects
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profiled
 from nestwise.engine.optimise.optimum import Optimum, differences
+from nestwise.engine.optimise.surface import Surface
 from nestwise.errors import InputError
 from nestwise.inference.bayes.prior_text import VariancePrior
 from nestwise.inference.bayes.priors import Problem
-from nestwise.inference.model import Effect, Effects, Kind, Model, require_no_class
+from nestwise.inference.model import Effect, Effects, Freedom, Kind, Model, require_no_class
 from nestwise.models.linear import Linear
-from nestwise.parameters.names import Parameters, Range
+from nestwise.parameters.blocks import (
+    Block,
+    LogVariances,
+)
+from nestwise.parameters.names import Label, Parameters, Range
+
+MOST_DF = 1e12
+INVOLVED = 1e-7  # a coefficient with a smaller part in an equation, in its own errors, is not in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,24 +68,49 @@ class LinearMixedModel(Model):
         assert isinstance(self.engine, Nested)
         return self.engine
 
+    def _constrained(self, engine: Profiled, optimum: Optimum) -> Constrained | None:
+        return Constrained(engine, optimum.restricted.surface, optimum.theta) if optimum.restricted else None
+
+    def _engine_of(self, optimum: Optimum) -> Profiled:
+        """With the coefficients confined as they are at this maximum."""
+        constrained = self._constrained(self.engine, optimum)
+        return constrained.engine if constrained else self.engine
+
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
-        return self, self.engine.maximise()
+        if not self.restriction:
+            return self, self.engine.maximise()
+        generic = self.restriction.generic
+
+        def maximise(surface: Surface) -> Optimum:
+            return Constrained(self.engine, surface, generic).maximise() if surface else self.engine.maximise()
+
+        return self, self.restriction.surface.settle(maximise, attrgetter("theta"))
 
     def scores(self, optimum: Optimum) -> Floats:
-        return self.engine.scores(optimum.theta)
+        return self._engine_of(optimum).scores(optimum.theta)
 
     def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
-        return self.objective(tiers).refit(optimum)
+        engine = self.objective(tiers)
+        return (self._constrained(engine, optimum) or engine).refit(optimum)
 
     def loglik(self, optimum: Optimum) -> float:
-        return self._in_user_units(optimum.value)
+        return self._in_user_units(optimum.value, self._constrained(self.engine, optimum) if self.reml else None)
 
     def loglik_at(self, theta: Floats) -> float:
-        return self._in_user_units(self.engine.at(theta).value[0])
+        return self._in_user_units(self.engine.at(theta).value[0], None)
 
-    def _in_user_units(self, value: float) -> float:
-        basis = np.linalg.slogdet(self.linear.transform)[1] if self.reml else 0.0
-        return float(value - self.engine.dof[0] * np.log(self.linear.unit) + basis)
+    def _in_user_units(self, value: float, constrained: Constrained | None) -> float:
+        dof = (constrained.engine if constrained else self.engine).dof[0]
+        return float(value - dof * np.log(self.linear.unit) + (self._log_volume(constrained) if self.reml else 0.0))
+
+    def _log_volume(self, constrained: Constrained | None) -> float:
+        """REML depends on the units of the free coefficients. They are those that the equations do not solve for."""
+        transform = self.linear.transform
+        if not constrained or not constrained.engine.subspace:
+            return np.linalg.slogdet(transform)[1]
+        equations = np.linalg.solve(transform.T, constrained.beta_slopes.T).T / self.linear.unit
+        free = np.delete(np.arange(self.p), _solved_for(equations, np.linalg.norm(transform, axis=1)))
+        return np.linalg.slogdet((transform @ constrained.engine.subspace.basis)[free])[1]
 
     def posterior_problem(self, prior: VariancePrior) -> Problem:
         """The default prior is set on the standardised effects, and any other on the user's."""
@@ -112,28 +147,38 @@ class LinearMixedModel(Model):
     def designs(self) -> tuple[Design, ...]:
         return self.linear.designs
 
-    def mean_design(self) -> Floats:
-        return self.linear.x
+    def freedoms(self) -> list[Freedom]:
+        return self.linear.freedoms()
+
+    def integrated(self, optimum: Optimum) -> tuple[Floats, float] | None:
+        if not self.reml:
+            return None
+        subspace = self._engine_of(optimum).subspace
+        columns = subspace.basis.T @ self.linear.x if subspace else self.linear.x
+        return columns, self._log_volume(self._constrained(self.engine, optimum))
 
     def roots(self, theta: Floats) -> list[Floats]:
         """Each level's root of its covariance, not relative to σ."""
         sigma = np.exp(theta[:, self.p, None, None] / 2)
         return [sigma * root for root in self.linear.hierarchy.roots(theta[:, self.p + 1 :])]
 
-    def parameters(self, theta: Floats) -> Parameters:
-        found = Parameters()
-        for name, values in zip(self.linear.fixed.names, self.linear.coefficients(theta[:, : self.p]).T, strict=True):
-            found.add("fixed", values, term=name)
-        self.add_variances(found, theta)
-        return found
+    @property
+    def n_coordinates(self) -> int:
+        return self.p + 1 + sum(part.factor.size for part in self.linear.random)
 
-    def add_variances(self, found: Parameters, theta: Floats) -> None:
-        linear = self.linear
-        for level, (part, root) in enumerate(zip(linear.random, self.roots(theta), strict=False)):
-            own = linear.user_root(level, root)
-            found.add_covariance(own, part.names, part.factor.pattern, len(part.level), group=part.level.name)
-        residual = linear.unit**2 * np.exp(theta[:, self.p])
-        found.add("residual", residual, range=Range.VARIANCE, units=len(self.sample.rows))
+    def blocks(self) -> list[Block]:
+        return [self.linear.coefficient_block(np.arange(self.p)), *self.variance_blocks()]
+
+    def variance_blocks(self) -> list[Block]:
+        log_variance = np.array([self.p])
+        scale = partial(_sigma, log_variance), log_variance
+        blocks: list[Block] = []
+        first = self.p + 1
+        for part in self.linear.random:
+            blocks.append(part.covariance_block(first + np.arange(part.factor.size), self.linear.unit, scale=scale))
+            first += part.factor.size
+        residual = Label("residual", range=Range.VARIANCE, units=len(self.sample.rows))
+        return [*blocks, LogVariances([residual], log_variance, self.linear.unit**2)]
 
     def shares(self, theta: Floats) -> Parameters:
         """Each level's share of the variance that the fixed effects leave, averaged over the rows."""
@@ -151,21 +196,31 @@ class LinearMixedModel(Model):
     def model_root(self, optimum: Optimum) -> Floats:
         """(X'V⁻¹X)⁻¹ for the fixed effects, and the observed information for the variances."""
         assert optimum.information is not None
-        p, root = self.p, optimum.spectrum.root
-        fixed = np.zeros((len(root), p))
-        fixed[:p] = np.linalg.inv(np.linalg.cholesky(optimum.information[:p, :p])).T
+        p = self.p
+        root = optimum.spectrum.root
+        constrained = self._constrained(self.engine, optimum)
+        if constrained and constrained.couples:
+            return root
+        subspace = constrained and constrained.engine.subspace
+        basis = subspace.basis if subspace else np.eye(p)
+        fixed = np.zeros((len(root), basis.shape[1]))
+        information = self.engine.at(optimum.theta).information[0] if constrained else optimum.information[:p, :p]
+        fixed[:p] = basis @ np.linalg.inv(np.linalg.cholesky(basis.T @ information @ basis)).T
         return np.hstack([fixed, root * (np.arange(len(root)) >= p)[:, None]])
 
     def satterthwaite(self, optimum: Optimum, contrasts: Floats) -> Floats:
         """The degrees of freedom of contrasts (n, p) of γ: 2 v² / var(v), where v is a contrast's variance."""
 
+        engine = self._engine_of(optimum)
+
         def log_variances(theta: Floats) -> Floats:
-            inverse = self.engine.profile(theta[:, 1:]).inverse
+            inverse = engine.profile(theta[:, 1:]).inverse
             return theta[:, :1] + np.log(((contrasts @ inverse) * contrasts).sum(axis=2))
 
         theta, free = optimum.theta[self.p :], optimum.free[self.p :]
         slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
-        return 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
+        df = 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
+        return np.where(df < MOST_DF, df, np.inf)  # as when the constraints fix the variances, or the contrast
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         return np.append(self.satterthwaite(optimum, self.linear.transform), np.full(size - self.p, np.inf))
@@ -217,3 +272,20 @@ class LinearMixedModel(Model):
         if self.linear.random and not optimum.theta[self.p + 1 :].any():
             return ["No variance is left between clusters, so this is the ordinary regression."]
         return []
+
+
+def _sigma(place: Ints, theta: Floats) -> Floats:
+    return np.exp(theta[:, place] / 2)
+
+
+def _solved_for(equations: Floats, sizes: Floats) -> list[int]:
+    """For each independent equation, the coefficient whose factor is nearest to 1: x in ``x == 2 * z``."""
+    left = equations.copy()
+    chosen = []
+    for row, own in enumerate(left):
+        involved = np.abs(own * sizes) > INVOLVED * np.abs(equations[row] * sizes).max()
+        if involved.any():
+            pivot = int(np.flatnonzero(involved)[np.abs(np.log(np.abs(own[involved]))).round(6).argmin()])
+            left[row + 1 :] -= np.outer(left[row + 1 :, pivot] / own[pivot], own)
+            chosen.append(pivot)
+    return chosen

@@ -1,8 +1,7 @@
 """Class membership as the user states it and reads it: predictors, shares and logits."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import product
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,12 @@ from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.mixture.data import MixtureData, Observations
 from nestwise.engine.mixture.membership import Membership
-from nestwise.engine.numerics.codes import distinct
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import InputError
 from nestwise.models.mixtures.labels import Labels, count_classes
 from nestwise.models.mixtures.spec import MixtureSpec
-from nestwise.parameters.names import Parameters, Range
 
-REPRESENTATIVES = 2000  # persons over whom the model's shares are averaged, for their errors
 NODES = {1: 31, 2: 11, 3: 7, 4: 5, 5: 5}  # per dimension, by the number of random logits that shares are averaged over
 
 
@@ -158,64 +154,6 @@ class Classes:
     def variables(self) -> list[str]:
         return variables(self.predictors.design.terms + self.cluster_predictors.design.terms)
 
-    def add_shares(self, found: Parameters, blocks: Blocks, people: MixtureData, sizes: Floats) -> None:
-        """``sizes`` are the posterior class shares. With unequal clusters they differ a little from the model's."""
-        membership = self.membership
-        own = np.hstack([blocks[name].reshape(len(blocks[name]), -1) for name in membership.shapes])
-        moved = (own != own[0]).any(axis=1)  # most points differ from the estimate only in the measurement model
-        first, inverse = np.append(0, np.flatnonzero(moved)), moved * np.cumsum(moved)
-        blocks = {name: blocks[name][first] for name in membership.shapes}
-        persons, weights = _representatives(people)
-        x, w = people.predictors[:, persons], people.cluster_predictors[:, people.cluster[persons]]
-        joint = (self.shares(blocks, x, w) @ weights)[inverse]  # (batch, cluster classes, classes)
-        add = partial(found.add, range=Range.PROPORTION)
-        if membership.classes > 1:
-            overall = joint.sum(axis=1) * sizes / joint[0].sum(axis=0)
-            for name, k in self.labels.items():
-                add("share", overall[:, k] / overall.sum(axis=1), latent_class=name)
-        if membership.cluster_classes > 1:
-            shares = softmax(membership.cluster_logits(blocks, people.cluster_predictors), axis=1)
-            shares = np.average(shares, axis=2, weights=people.cluster_weights)[inverse]
-            for name, m in self.cluster_labels.items():
-                add("cluster_share", shares[:, m], cluster_class=name)
-        if membership.classes > 1 and membership.cluster_classes > 1:
-            for (cluster_name, m), (name, k) in product(self.cluster_labels.items(), self.labels.items()):
-                within = joint[:, m, k] / joint[:, m].sum(axis=1)
-                add("share_within", within, latent_class=name, cluster_class=cluster_name)
-
-    def add_logits(self, found: Parameters, blocks: Blocks, n_clusters: int) -> None:
-        membership = self.membership
-        if membership.predictors or membership.effects:
-            slopes = np.broadcast_to(blocks["slopes"], (*blocks["logits"].shape, membership.predictors))
-            logits = np.concatenate([blocks["logits"][..., None], slopes], axis=3) @ self.predictors.transform.T
-            for name, values in _against_reference(self.labels, logits.swapaxes(1, 2)):
-                for c, term in enumerate(self.predictors.design.names):
-                    for cluster_name, m in self.cluster_labels.each(c == 0 or membership.free_slopes):
-                        where = {"latent_class": name, "cluster_class": cluster_name}
-                        found.add("membership", values[:, m, c], term=term, logit=True, **where)
-        if membership.cluster_predictors:
-            logits = blocks["cluster_logits"] @ self.cluster_predictors.transform.T
-            for name, values in _against_reference(self.cluster_labels, logits):
-                for c, term in enumerate(self.cluster_predictors.design.names):
-                    found.add("cluster_membership", values[:, c], cluster_class=name, term=term, logit=True)
-        if membership.effects:
-            self._add_random_logits(found, blocks, n_clusters)
-
-    def _add_random_logits(self, found: Parameters, blocks: Blocks, n_clusters: int) -> None:
-        names, rows = zip(*_against_reference(self.labels, self.membership.loadings(blocks)), strict=True)
-        root = np.stack(rows, axis=1)
-        if root.shape[2] > 1:
-            terms = ["membership"] * len(names)
-            every = np.ones((len(names),) * 2)
-            found.add_covariance(root, terms, every, n_clusters, names, group=self.cluster_name, logit=True)
-            return
-        largest = root[:, np.abs(root[0, :, 0]).argmax(), 0]
-        where = {"group": self.cluster_name, "term": "membership"}
-        found.add("variance", largest**2, range=Range.VARIANCE, units=n_clusters, logit=True, **where)
-        if len(names) > 1 and largest[0]:
-            for name, loading in zip(names, root[:, :, 0].T, strict=True):
-                found.add("loading", loading / largest, latent_class=name, **where)
-
     def draw(self, blocks: Blocks, people: MixtureData, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """A cluster class and a class for every person."""
         membership = self.membership
@@ -246,24 +184,3 @@ def _people(weighting: Weighting, observations: Observations, x: Floats, w: Floa
     sample = weighting.sample
     offsets = sample.clusters.children(sample.persons) if sample.clusters else np.arange(sample.n_persons + 1)
     return MixtureData(observations, offsets, x[1:], w, *person_weights(sample, weighting.tiers))
-
-
-def _representatives(people: MixtureData) -> tuple[Ints, Floats]:
-    """Persons, and weights that sum to 1, which stand for everybody's predictors whatever the rows' order."""
-    columns = [*people.predictors, *people.cluster_predictors[1:, people.cluster]]
-    if not columns:
-        return np.zeros(1, int), np.ones(1)
-    codes = distinct(*columns)
-    persons = np.unique(codes, return_index=True)[1]
-    weights = np.bincount(codes, people.overall_weights)
-    if len(persons) <= REPRESENTATIVES:
-        return persons, weights / weights.sum()
-    order = np.lexsort([column[persons].round(9) for column in columns])
-    marks = (np.arange(REPRESENTATIVES) + 0.5) * weights.sum() / REPRESENTATIVES
-    return persons[order[np.searchsorted(weights[order].cumsum(), marks)]], np.full(len(marks), 1 / len(marks))
-
-
-def _against_reference(labels: Labels, values: Floats) -> list[tuple[Any, Floats]]:
-    """Each other class's values (starts, classes, ...) less those of the reference class."""
-    base = labels.order[labels.reference]
-    return [(name, values[:, k] - values[:, base]) for name, k in labels.items() if k != base]

@@ -12,13 +12,13 @@ from nestwise.engine.mixture.refit import scores
 from nestwise.engine.mixture.search.finish import ACCURACY
 from nestwise.engine.mixture.search.loop import Search
 from nestwise.engine.mixture.search.race import CLOSE
+from nestwise.engine.mixture.search.settings import SETTINGS
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import count
 from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
 
 STEP = 0.01  # on a logit, for the slopes and curvatures of the clusters' likelihoods
-MANY_PEAKS = 5
 ALIKE = 0.02  # classes whose log densities differ by less, on average, are duplicates
 
 
@@ -34,7 +34,7 @@ def of_search(search: Search) -> list[str]:
             "One of the classes adds little more to the likelihood than chance would. Such a class can lie in many "
             "places, so a higher maximum may exist. Compare with a model that has one class less."
         )
-    elif search.peaks >= MANY_PEAKS:
+    elif search.peaks >= SETTINGS.many_peaks:
         notes.append(
             f"The likelihood has many peaks: the starts found {search.peaks} within {CLOSE:g} of the best. So a higher "
             f"maximum may exist. {remedy}"

@@ -12,16 +12,22 @@ from scipy.optimize import linear_sum_assignment
 from nestwise.arrays import Floats
 from nestwise.data.formula.design import Design
 from nestwise.engine.mixture.likelihood import Posterior
+from nestwise.engine.mixture.search.labellings import Named
 from nestwise.engine.mixture.search.loop import maximise
 from nestwise.engine.mixture.search.starts import Starter
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
+from nestwise.engine.optimise.surface import PROBE
 from nestwise.errors import InputError, count
+from nestwise.inference.model import Freedom
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.mixtures import diagnosis
+from nestwise.models.mixtures.blocks import logit_blocks, share_block
 from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
-from nestwise.parameters.names import Parameters
+from nestwise.parameters.blocks import (
+    Block,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +38,7 @@ class MixtureModel(IntegratedModel):
     shape_notes: Sequence[str] = field(default=(), kw_only=True)  # on outcomes that may not be normal in a class
     posterior: Posterior | None = field(default=None, kw_only=True)  # known once it is fitted
 
-    def add_measurement(self, found: Parameters, blocks: Blocks) -> None:
+    def measurement_blocks(self) -> list[Block]:
         raise NotImplementedError
 
     def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
@@ -62,10 +68,24 @@ class MixtureModel(IntegratedModel):
         earlier = like[0].posterior if like else None
         starter = Starter(self.mixture.at_fineness(0), rng)
         given = starter.like(earlier) if earlier else self._given_starts(starter)
-        mixture, optimum, search = maximise(self.mixture, rng, self.starts if given is None else None, given)
+        starts = self.starts if given is None else None
+        mixture, optimum, search = maximise(self.mixture, rng, starts, given, self.surface, self._named)
         posterior = mixture.finer().posterior(optimum.theta)
-        classes = self._aligned(posterior, like[0]) if like else self._numbered(posterior)
-        return replace(self, mixture=mixture, classes=classes, search=search, posterior=posterior), optimum
+        fitted = replace(self, mixture=mixture, search=search, posterior=posterior)
+        classes = self._aligned(posterior, like[0]) if like else fitted._numbered(optimum)
+        return replace(fitted, classes=classes), optimum
+
+    @cached_property
+    def _named(self) -> Named:
+        """The classes that the constraints single out. A logit also names the class that it is taken against."""
+        classes: set[int] = set()
+        cluster_classes: set[int] = set()
+        for label in self.restriction.labels if self.restriction else ():
+            classes |= {label.latent_class, *(own for _, own in label.pair)}
+            cluster_classes.add(label.cluster_class)
+            if label.logit:
+                (cluster_classes if label.block == "cluster_membership" else classes).add(1)
+        return Named(*(tuple(sorted(name - 1 for name in own if name)) for own in (classes, cluster_classes)))
 
     def _given_starts(self, starter: Starter) -> Floats | None:
         starts = self.starts
@@ -112,20 +132,33 @@ class MixtureModel(IntegratedModel):
             self.starting_blocks(values, blocks)
         return theta
 
-    def _numbered(self, posterior: Posterior) -> Classes:
-        """Classes from the largest to the smallest, at both levels."""
+    def _numbered(self, optimum: Optimum) -> Classes:
+        """Classes from the largest to the smallest, at both levels, unless the constraints tell them apart."""
+        by_size = self._by_size(Named())
+        if not self.restriction or not any(self._named):
+            return by_size
+        scattered = optimum.theta + np.random.default_rng(0).normal(0, PROBE, (2, len(optimum.theta)))
+        nearby = optimum.restricted.probes[:2] if optimum.restricted else scattered[:0]
+        values = replace(self, classes=by_size).table.at(np.vstack([optimum.theta, scattered, nearby])).values
+        symmetric = not self.restriction.surface.is_bound.any() and self.restriction.holds(
+            values[[0, -2, -1]], values[1:3]
+        )
+        return by_size if symmetric else self._by_size(self._named)
+
+    def _by_size(self, named: Named) -> Classes:
+        assert self.posterior is not None
         people = self.mixture.people
-        roles = self.interchangeable()
-        sizes = (posterior.classes @ people.overall_weights).round(3)
-        order = np.arange(len(roles))
-        for role in np.unique(roles):
-            order[roles == role] = order[roles == role][np.argsort(-sizes[roles == role], kind="stable")]
-        cluster_order = np.argsort(-(posterior.cluster_classes @ people.cluster_weights).round(3), kind="stable")
-        return replace(self.classes, labels=Labels(tuple(order)), cluster_labels=Labels(tuple(cluster_order)))
+        sizes = self.posterior.classes @ people.overall_weights
+        cluster_sizes = self.posterior.cluster_classes @ people.cluster_weights
+        labels = _largest_first(sizes, self.interchangeable(), named.classes)
+        cluster_labels = _largest_first(cluster_sizes, np.zeros(len(cluster_sizes)), named.cluster_classes)
+        return replace(self.classes, labels=labels, cluster_labels=cluster_labels)
 
     def _aligned(self, posterior: Posterior, other: Self) -> Classes:
         """Each class labelled as the class of another imputation that it overlaps most."""
         assert other.posterior is not None
+        if any(self._named):  # its start had the other's classes, and the constraints keep them in their places
+            return replace(self.classes, labels=other.classes.labels, cluster_labels=other.classes.cluster_labels)
         return replace(
             self.classes,
             labels=_matched(other.classes.labels, other.posterior.classes, posterior.classes),
@@ -134,23 +167,43 @@ class MixtureModel(IntegratedModel):
             ),
         )
 
-    def restrictions(self) -> tuple[Any, ...]:
+    def givens(self) -> tuple[Any, ...]:
         return self.classes.membership.classes, self.classes.membership.cluster_classes
+
+    def freedoms(self) -> list[Freedom]:
+        """Those of the classes' logits."""
+        people = self.mixture.people
+        membership = self.classes.membership
+        person = self.sample.persons.of_rows if self.sample.persons else np.arange(len(self.sample.rows))
+        cluster = people.cluster[person]
+        ones = np.ones((1, len(person)))
+        predictors = np.vstack([ones, people.predictors[:, person]])
+        found = [Freedom("logit", predictors)]
+        if membership.cluster_classes > 1:
+            found.append(Freedom("cluster logit", people.cluster_predictors[:, cluster], cluster))
+            found.append(Freedom("logit by cluster class", predictors if membership.free_slopes else ones))
+        return found + [Freedom(f"random logit {number}", ones, cluster) for number in range(membership.effects)]
 
     @cached_property
     def sizes(self) -> Floats:
-        """The classes' weighted shares, in the engine's order."""
-        assert self.posterior is not None
+        """The classes' weighted shares, in the engine's order. Before the fit they are taken as equal."""
+        if self.posterior is None:
+            return np.full(self.classes.membership.classes, 1 / self.classes.membership.classes)
         return np.average(self.posterior.classes, axis=1, weights=self.mixture.people.overall_weights)
 
-    def all_parameters(self, theta: Floats) -> Parameters:
-        found = Parameters()
-        blocks = self.mixture.layout.split(theta)
+    def share_of(self, name: Any, k: int) -> float:
+        """Of the persons on whom a parameter rests: those of class k, or all if the parameter names no class."""
+        return 1.0 if name is None else float(self.sizes[k])
+
+    def blocks(self) -> list[Block]:
+        layout = self.mixture.layout
         people = self.mixture.people
-        self.add_measurement(found, blocks)
-        self.classes.add_shares(found, blocks, people, self.sizes)
-        self.classes.add_logits(found, blocks, people.n_clusters)
-        return found
+        sizes = None if self.posterior is None or self.restriction else self.sizes
+        return [
+            *self.measurement_blocks(),
+            share_block(self.classes, layout, people, sizes),
+            *logit_blocks(self.classes, layout, people.n_clusters),
+        ]
 
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
         search = self.search
@@ -188,6 +241,16 @@ class MixtureModel(IntegratedModel):
             *diagnosis.of_classes(self.mixture, self.classes, self.posterior, optimum.theta),
             *diagnosis.of_cluster_shares(self.mixture, self.classes, optimum, bool(self.sample.survey)),
         ]
+
+
+def _largest_first(sizes: Floats, roles: Floats, kept: tuple[int, ...]) -> Labels:
+    """Only classes with one role change places, and none that is ``kept``."""
+    order = np.arange(len(sizes))
+    movable = ~np.isin(order, kept)
+    for role in np.unique(roles):
+        own = movable & (roles == role)
+        order[own] = order[own][np.argsort(-sizes[own].round(3), kind="stable")]
+    return Labels(tuple(order))
 
 
 def _matched(labels: Labels, theirs: Floats, ours: Floats) -> Labels:

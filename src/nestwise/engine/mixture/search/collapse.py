@@ -19,6 +19,6 @@ def collapsed(model: Mixture, theta: Floats, ended: Bools | bool = True) -> Bool
         few = model.class_sizes(theta[suspects]) < 10
         wider = theta[suspects]
         model.layout.split(wider)["spread"][at_floor[suspects]] = np.sqrt(30 * FLOOR)
-        unbounded = model.evaluate(wider).value < model.evaluate(theta[suspects]).value - 1
+        unbounded = model.evaluate(model.projected(wider)).value < model.evaluate(theta[suspects]).value - 1
         found[suspects] = unbounded | (narrow[suspects].any(axis=2) & few).any(axis=1)
     return found

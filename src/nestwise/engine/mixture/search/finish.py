@@ -1,6 +1,7 @@
 """From a rough maximum of a mixture to a precise one, with nodes enough."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nestwise.engine.mixture.likelihood import COARSE_NOISE, NOISE, Mixture
 from nestwise.engine.mixture.search.collapse import collapsed
 from nestwise.engine.optimise.ascent import Ascent, Evaluation
 from nestwise.engine.optimise.optimum import CollapseError, Optimum, holding, verify
+from nestwise.engine.optimise.surface import Surface
 from nestwise.engine.quadrature.adaptive import LATTICE, SKIP, greatest_fineness
 
 ACCURACY = 0.005  # of the quadrature, in the log-likelihood
@@ -19,8 +21,26 @@ ROUNDS = 5
 FAR = 0.1  # this far from where a rule was checked, its errors may spoil second derivatives
 
 
-def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mixture, Optimum, float]:
-    """The model with the rule it needed, its maximum, and how much finer nodes would move that."""
+class Finished(NamedTuple):
+    model: Mixture  # with the rule that it needed
+    optimum: Optimum
+    error: float  # how much finer nodes would move the log-likelihood
+
+
+def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> Finished:
+    """The maximum near theta. Constraints pass from the model to that maximum."""
+    if not model.surface:
+        return _finish(model, theta, held)
+    near = model.surface.nearest(theta)
+
+    def on_equations(surface: Surface) -> Finished:
+        found = _finish(replace(model, surface=surface), surface.nearest(near) if surface else near, held)
+        return Finished(replace(found.model, surface=None), found.optimum.on(surface), found.error)
+
+    return model.surface.settle(on_equations, lambda found: found.optimum.theta, near)
+
+
+def _finish(model: Mixture, theta: Floats, held: Bools | None) -> Finished:
     held = np.zeros(len(theta), bool) if held is None else held
     clusters, error = model.people.n_clusters, 0.0
     noise = NOISE * bool(model.effects) * np.clip(clusters / 200, 1, 5)  # the rule's errors add up
@@ -31,7 +51,9 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
     tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
     for rounds_left in range(ROUNDS, -1, -1):
         model, reached, moved, error = _settle(model, ascent, theta, held, noise, tolerance, error)
-        model.measurement.balance(model.layout.split(reached[None]))
+        reached = model.projected(reached[None])[0]
+        if not model.surface:  # equations in the coordinates would not survive it
+            model.measurement.balance(model.layout.split(reached[None]))
         progress.step("Computing standard errors")
         cheaper = None if (loose := model.for_errors()) is model else loose.evaluate
         optimum = verify(model.evaluate, reached, model.free(reached) & ~held, model.squared(), noise, cheaper)
@@ -48,7 +70,7 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> tuple[Mi
             break
         model = finer
     _require_sound(model, optimum.theta)
-    return model, optimum, error
+    return Finished(model, optimum, error)
 
 
 def accurate_at(model: Mixture, theta: Floats) -> tuple[Mixture, float]:

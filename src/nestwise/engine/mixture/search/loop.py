@@ -1,9 +1,6 @@
-"""The search for a mixture's highest maximum.
+"""The search for a mixture's highest maximum: climb from many starts, then refine and verify the best."""
 
-Simpler models are fitted first, lightly, and half of the starts extend their solutions. If the starts
-that run to the end disagree, the surface has many peaks, and further rounds rearrange the best solution.
-"""
-
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,16 +8,15 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.engine.mixture.likelihood import Mixture
-from nestwise.engine.mixture.search.finish import finish
+from nestwise.engine.mixture.search.finish import Finished, finish
+from nestwise.engine.mixture.search.labellings import NONE_NAMED, Named
 from nestwise.engine.mixture.search.race import Race, race
-from nestwise.engine.mixture.search.starts import Starter, duplicated
+from nestwise.engine.mixture.search.rounds import Rounds
+from nestwise.engine.mixture.search.settings import SETTINGS
+from nestwise.engine.mixture.search.starts import Starter
 from nestwise.engine.optimise.optimum import CollapseError, Optimum
+from nestwise.engine.optimise.surface import Surface
 from nestwise.engine.quadrature.adaptive import LATTICE
-
-PILOT = 12_000  # with more patterns than this, the starts race on a sample
-MORE_ROUNDS = 3
-MOST_COLLAPSES = 8  # of the best maxima, before the search gives up
-FEW = 1500  # persons
 
 
 @dataclass(frozen=True)
@@ -34,114 +30,124 @@ class Search:
     spare: bool = False  # a class fits only noise, which has many peaks
     integration_error: float = 0.0
     peaks: int = 1  # distinct maxima that came close to the best
-
-    @classmethod
-    def of(cls, found: Race) -> "Search":
-        return cls(found.starts, len(found.values), found.recurrences, found.collapsed, found.spare, peaks=found.peaks)
-
-    @property
-    def doubtful(self) -> bool:
-        """Whether so few starts agree that a higher maximum may well exist."""
-        return self.starts > 1 and self.recurrences < min(max(3, self.finished / 3), max(self.finished, 2), 10)
+    doubtful: bool = False  # so few starts agree that a higher maximum may well exist
 
 
 def default_starts(model: Mixture) -> int:
-    """Fewer where a start needs quadrature, except among few persons, a handful of whom can make a peak."""
-    extra = model.membership.classes + model.membership.cluster_classes - 3
-    full = 30 + 20 * extra
-    fewer = 12 + 8 * extra if model.measurement.effects else 20 + 12 * extra if model.effects else full
-    return int(np.clip(fewer * FEW / len(model.people.weights), fewer, full))
+    further_classes = model.membership.classes + model.membership.cluster_classes - 3
+
+    def number(rule: tuple[int, int]) -> int:
+        return rule[0] + rule[1] * further_classes
+
+    full = number(SETTINGS.starts)
+    if not model.effects:
+        return full
+    rule = SETTINGS.starts_with_cluster_effects if model.measurement.effects else SETTINGS.starts_with_random_logits
+    return int(np.clip(number(rule) * SETTINGS.few_persons / len(model.people.weights), number(rule), full))
 
 
 def maximise(
-    model: Mixture, rng: np.random.Generator, starts: int | None = None, given: Floats | None = None
+    model: Mixture,
+    rng: np.random.Generator,
+    starts: int | None = None,
+    given: Floats | None = None,
+    surface: Surface | None = None,
+    named: Named = NONE_NAMED,
 ) -> tuple[Mixture, Optimum, Search]:
-    """The best maximum from so many automatic starts, or from the given ones."""
-    model = model.at_fineness(0)
+    """The best maximum from at least so many automatic starts, or from the given ones."""
+    model = replace(model.at_fineness(0), surface=surface)
+    best: Finished | None = None
+    origin = np.empty(0)  # the point that it was finished from
+    tried: set[bytes] = set()
+    collapsed = 0
+    for found, maxima in _climbs(model, rng, starts, given, named):
+        for position, theta in enumerate(maxima[: SETTINGS.most_collapses]):
+            if best and np.array_equal(theta, origin):
+                break
+            if theta.tobytes() in tried:
+                continue
+            tried.add(theta.tobytes())
+            try:
+                rival, theta = _finished_or_rival(model, maxima[position:])
+            except CollapseError:
+                collapsed += 1
+                continue
+            if not best or rival.optimum.value > best.optimum.value:
+                best, origin = rival, theta
+            break
+        search = _summary(found, origin if best and not np.array_equal(origin, maxima[0]) else None)
+    if not best:
+        raise CollapseError
+    return (
+        best.model,
+        best.optimum,
+        replace(search, collapsed=search.collapsed + collapsed, integration_error=best.error),
+    )
+
+
+def _climbs(
+    model: Mixture, rng: np.random.Generator, starts: int | None, given: Floats | None, named: Named
+) -> Iterator[tuple[Race | None, Floats]]:
+    """Races, each with its distinct maxima, best first. More starts than the default go on from the default search."""
     if given is None and model.membership.classes * model.membership.cluster_classes == 1:
         given = Starter(model, rng).fresh(1)
-    if given is not None and len(given) == 1:
-        return _best_of(model, given, None)
+        given = model.surface.starts(given[0]) if model.surface else given
     if given is not None:
-        found = race(model, given, len(given))
-        return _best_of(model, found.maxima, found)
-    small = sum(shard.size for shard in model.shards) <= PILOT
-    pilot = model if small else replace(model, people=model.people.thinned(PILOT * 2 // 3, rng)).at_fineness(0)
-    found = _explore(pilot, rng, starts or default_starts(model), final=True, rounds=0 if starts else MORE_ROUNDS)
-    maxima = found.maxima if small or len(found.maxima) < 2 else race(model, found.maxima[:6], 2).maxima
-    return _best_of(model, maxima, found)
+        found = race(model, given, len(given)) if len(given) > 1 else None
+        yield found, given if found is None else found.maxima
+        return
+
+    is_small = sum(shard.size for shard in model.shards) <= SETTINGS.pilot_patterns
+    pilot = (
+        model if is_small else replace(model, people=model.people.thinned(SETTINGS.pilot_persons, rng)).at_fineness(0)
+    )
+
+    def on_all_data(found: Race) -> Floats:
+        if is_small or len(found.maxima) < 2:
+            return found.maxima
+        return race(model, found.maxima[: SETTINGS.pilot_maxima], 2).maxima
+
+    usual = default_starts(model)
+    rounds = Rounds(pilot, rng, min(starts or usual, usual), named)
+    found = rounds.first()
+    if rounds.size == usual:
+        found = rounds.until_settled(found)
+    yield found, on_all_data(found)
+    if starts and rounds.size == usual and found.starts < starts:
+        while found.starts < starts:
+            found = rounds.further(found)
+        yield found, on_all_data(found)
 
 
-def _best_of(model: Mixture, maxima: Floats, found: Race | None) -> tuple[Mixture, Optimum, Search]:
-    """The first of the maxima that does not collapse when it is finished. ``found`` is the race that gave them."""
-    search = Search() if found is None else Search.of(found)
-    for position, theta in enumerate(maxima[:MOST_COLLAPSES]):
-        try:
-            fine, optimum, error = finish(model, theta)
-        except CollapseError:
-            search = replace(search, collapsed=search.collapsed + 1)
-            continue
-        rivals = maxima[position + 1 : position + 3]
-        if len(rivals) and fine.rule and (fine.rule.fineness >= LATTICE).any():
-            # Where posteriors are irregular, the race's coarse nodes may have ranked the maxima wrongly.
-            again = race(fine, rivals, 1, 0.01)
-            with suppress(CollapseError):
-                if again.best > optimum.value + again.same:
-                    other = finish(model, again.theta[0])
-                    if other[1].value > optimum.value:
-                        theta, (fine, optimum, error) = again.theta[0], other
-        if found and (theta != maxima[0]).any():
-            search = replace(search, recurrences=found.recurrences_near(theta))
-        return fine, optimum, replace(search, integration_error=error)
-    raise CollapseError
+def _finished_or_rival(model: Mixture, maxima: Floats) -> tuple[Finished, Floats]:
+    """The first of the maxima finished, and its rough point.
+
+    Where posteriors are irregular, the race's coarse nodes may have ranked the maxima wrongly, and the next may win.
+    """
+    best = finish(model, maxima[0])
+    rivals = maxima[1 : 1 + SETTINGS.rivals]
+    rule = best.model.rule
+    if len(rivals) and rule and (rule.fineness >= LATTICE).any():
+        rerun = race(replace(best.model, surface=model.surface), rivals, 1, SETTINGS.light_tolerance)
+        with suppress(CollapseError):
+            if rerun.best > best.optimum.value + rerun.same:
+                rival = finish(model, rerun.theta[0])
+                if rival.optimum.value > best.optimum.value:
+                    return rival, rerun.theta[0]
+    return best, maxima[0]
 
 
-def _simpler(model: Mixture) -> Mixture | None:
-    membership = model.membership
-    if membership.effects:
-        return replace(model, membership=replace(membership, effects=0))
-    if membership.cluster_classes > 1:
-        return replace(model, membership=replace(membership, cluster_classes=membership.cluster_classes - 1))
-    if membership.classes > 1 and (fewer := model.measurement.fewer_classes()):
-        return replace(model, measurement=fewer, membership=replace(membership, classes=membership.classes - 1))
-    return None
-
-
-def _explore(model: Mixture, rng: np.random.Generator, n: int, final: bool, rounds: int = 0) -> Race:
-    """Race n starts, after the simpler models. A ``final`` race is run more closely, for up to ``rounds`` more."""
-    starter, simpler = Starter(model, rng), _simpler(model)
-    if not simpler and model.membership.classes == 1:
-        return race(model, starter.fresh(1), 1, 0.3)
-    below = None
-    if simpler and n > 1:
-        cheap = model.effects and not simpler.effects
-        below = _explore(simpler, rng, n if cheap else max(6, n // 3), final=False)
-    if simpler and below and simpler.membership.classes > 1:
-        starts = np.vstack([starter.beyond(simpler, below.maxima[:3], n // 2), starter.fresh(n - n // 2)])
-    else:
-        starts = starter.fresh(n)
-    finishers, tolerance = (max(4, n // 5), 1e-5) if final else (3, 1e-2)
-    found = race(model, starts, finishers, tolerance)
-    if simpler and below and found:
-        found = _set_beside(found, model, below, simpler)
-    leaders = min(len(found.values), finishers + 1)
-    if found.recurrences >= max(3, 0.8 * leaders) and not found.spare:
-        return found
-    for _ in range(rounds):  # with longer heats, since a peak that is hard to find is often slow to climb
-        best = found.best
-        near = starter.around(found.theta[0], n // 2) if found else starts[:0]
-        found += race(model, np.vstack([near, starter.fresh(n - len(near))]), finishers, tolerance, steps=20)
-        if found.best < best + found.same and not Search.of(found).doubtful:
-            break
-    return _set_beside(found, model, below, simpler) if rounds and simpler and below and found else found
-
-
-def _set_beside(found: Race, model: Mixture, below: Race, simpler: Mixture) -> Race:
-    """Judge whether the added class is spare, and see to it that the likelihood does not fall."""
-    same = duplicated(model, simpler, below.theta[0])[None]
-    value = model.evaluate(same).value if model.prior else below.values[:1]  # the prior changes with the classes
-    added = model.free(found.theta[0]).sum() - simpler.free(below.theta[0]).sum()
-    spare = found.best - value[0] < 2 + 1.5 * added and not model.membership.effects
-    inherited = below.spare and model.membership.classes == simpler.membership.classes
-    found = replace(found, spare=bool(spare or inherited))
-    return found + Race(same, value, found.same, 0, 0) if found.best < value[0] else found
+def _summary(found: Race | None, reported: Floats | None) -> Search:
+    """``reported`` is the point that is reported, if it is not the race's best."""
+    if found is None:
+        return Search()
+    recurrences = found.recurrences if reported is None else found.recurrences_near(reported)
+    return Search(
+        starts=found.starts,
+        finished=len(found.values),
+        recurrences=recurrences,
+        collapsed=found.collapsed,
+        spare=found.spare,
+        peaks=found.peaks,
+        doubtful=found.too_few(recurrences),
+    )

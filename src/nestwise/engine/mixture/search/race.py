@@ -8,6 +8,7 @@ from nestwise import progress
 from nestwise.arrays import Floats
 from nestwise.engine.mixture.likelihood import COARSE_NOISE, Mixture
 from nestwise.engine.mixture.search.collapse import collapsed
+from nestwise.engine.mixture.search.settings import SETTINGS
 from nestwise.engine.optimise.ascent import Ascent
 from nestwise.engine.quadrature.adaptive import LATTICE
 
@@ -31,6 +32,16 @@ class Race:
     @property
     def recurrences(self) -> int:
         return int((self.values > self.best - self.same).sum())
+
+    def too_few(self, recurrences: int) -> bool:
+        """Whether so few starts agree that a higher maximum may well exist."""
+        finished = len(self.values)
+        expected = min(max(SETTINGS.least_agreeing, finished / 3), SETTINGS.enough_agreeing)
+        return self.starts > 1 and recurrences < min(expected, max(finished, 2))
+
+    @property
+    def doubtful(self) -> bool:
+        return self.too_few(self.recurrences)
 
     def recurrences_near(self, theta: Floats) -> int:
         """How many starts reached the maximum that lies nearest to a point."""
@@ -61,7 +72,7 @@ class Race:
 def race(model: Mixture, starts: Floats, finishers: int, tolerance: float = 1e-5, steps: int = 8) -> Race:
     """Half of the starts are dropped after every so many ``steps``, until ``finishers`` are left."""
     noise = COARSE_NOISE * bool(model.effects)
-    ascent = Ascent(model.evaluate, starts, noise)
+    ascent = Ascent(model.evaluate, model.projected(starts), noise)
     alive, sound = np.arange(len(starts)), np.ones(len(starts), bool)
     for heat in range(30):
         ascent.run(steps if heat < 4 else 16, max(tolerance, ascent.noise / 100), alive)

@@ -12,6 +12,8 @@ from nestwise.engine.mixture.likelihood import Mixture, Posterior
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
 
+OFF_ZERO = 0.05
+
 
 @dataclass(frozen=True)
 class Starter:
@@ -128,7 +130,7 @@ class Starter:
         shares = np.array([self.by_pattern(posterior.classes) for posterior in posteriors])
         if new.classes > old.classes:
             starts = self.divided(self._split_class(shares[origins], self.rng.permutation(np.arange(n) % old.classes)))
-            return self._inherit(starts, simpler.layout.split(solutions[origins]), ("shared", "cluster_root"))
+            return self.inherit(starts, simpler.layout.split(solutions[origins]), ("shared", "cluster_root"))
         clusters = None
         if new.cluster_classes > old.cluster_classes:
             clusters = np.array([posterior.cluster_classes for posterior in posteriors])[origins]
@@ -137,7 +139,7 @@ class Starter:
         starts = self.divided(shares[origins], clusters)
         inherited = simpler.layout.split(solutions[origins])
         kept = tuple(name for name, block in inherited.items() if block.shape[1:] == self.model.layout.shapes[name])
-        return self._inherit(starts, inherited, kept)
+        return self.inherit(starts, inherited, kept)
 
     def around(self, theta: Floats, n: int) -> Floats:
         """Starts that rearrange a solution: one class is dissolved into the others, and another is split."""
@@ -154,12 +156,17 @@ class Starter:
         # Some keep the classes, and differ in their cluster classes, random logits and variances.
         return self.divided(np.where(np.arange(n)[:, None, None] % 4 == 3, shares / shares.sum(axis=0), moved))
 
-    def _inherit(self, starts: Floats, blocks: Blocks, names: tuple[str, ...]) -> Floats:
-        squared = self.model.measurement.squared
-        for name, view in self.model.layout.split(starts).items():
-            if name in names:  # zero is stationary for a squared coordinate, so keep away from it
-                view[...] = np.where((np.abs(blocks[name]) < 0.05) & (name in squared), 0.05, blocks[name])
+    def inherit(self, starts: Floats, blocks: Blocks, names: tuple[str, ...]) -> Floats:
+        layout = self.model.layout
+        inherited = layout.split(self.off_zero(layout.join({n: blocks[n] for n in names if n in blocks}, len(starts))))
+        for name, view in layout.split(starts).items():
+            if name in names:
+                view[...] = inherited[name]
         return starts
+
+    def off_zero(self, starts: Floats) -> Floats:
+        """Zero is stationary for a squared coordinate, so a start keeps away from it."""
+        return np.where(self.model.squared() & (np.abs(starts) < OFF_ZERO), OFF_ZERO, starts)
 
 
 def duplicated(model: Mixture, simpler: Mixture, theta: Floats) -> Floats:

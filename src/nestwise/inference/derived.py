@@ -1,0 +1,158 @@
+"""Quantities derived from the parameters, with intervals that follow their shape.
+
+A nonlinear quantity's interval is its range over the region in which the parameters lie within t errors of their
+estimates, each on the scale on which it is nearest to normal. So the interval of exp(x) is exp of that of x, and the
+interval of a ratio is Fieller's.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nestwise.arrays import Floats
+from nestwise.inference import table
+from nestwise.inference.covariance import Estimate, Quantities
+from nestwise.inference.pooling import pool
+from nestwise.parameters.names import Label, Parameters
+from nestwise.syntax.expressions import Expression
+
+COLUMNS = ["estimate", "se", "df", "lower", "upper", "p_value"]
+STEP = 1e-4  # in errors, for slopes
+CLIMBS = 40  # steps towards an extreme; each doubles after a gain and shrinks after a loss
+FARTHEST = 40.0  # in errors; the normal tail beyond is too small for a float
+
+
+def evaluated(expressions: Sequence[Expression], model: Any, theta: Floats) -> Parameters:
+    values = model.parameters(theta).values.T
+    found = Parameters()
+    for number, expression in enumerate(expressions):
+        found.add("derived", expression(values), term=str(number))
+    return found
+
+
+def gradients(expressions: Sequence[Expression], parameters: Quantities) -> Floats:
+    """(expressions, parameters)."""
+    found = np.zeros((len(expressions), len(parameters.values)))
+    steps = STEP * np.where(parameters.se > 0, parameters.se, 1)
+    for own, expression in zip(found, expressions, strict=True):
+        rows = expression.rows
+        moves = np.diag(steps[rows])
+        above, below = (
+            expression(dict(zip(rows, (parameters.values[rows] + m).T, strict=True))) for m in (moves, -moves)
+        )
+        own[rows] = (above - below) / (2 * steps[rows])
+    return found
+
+
+def derived_in(estimate: Estimate[Any], expressions: Sequence[Expression]) -> Quantities:
+    """In one data set. A quantity has no error if one of its parameters has none for lack of information."""
+    found = estimate.propagate(partial(evaluated, expressions, estimate.model))
+    parameters = estimate.parameters
+    doubtful = table.on_boundary(parameters) | table.singular(parameters)
+    root = found.root.copy()
+    df = found.df.copy()
+    for number, expression in enumerate(expressions):
+        moving = [row for row in expression.rows if not parameters.fixed[row]]
+        if table.singular(parameters)[moving].any() or (moving and doubtful[moving].all()):
+            root[number] = np.nan
+        if moving and not estimate.design_based:
+            df[number] = parameters.df[moving].min()
+            if len(moving) > 1 and np.isfinite(parameters.df[moving]).all():
+                df[number] = estimate.model.contrast_df(estimate.optimum, gradients([expression], parameters))[0]
+    return replace(found, root=root, df=df)
+
+
+def derive(
+    estimates: Sequence[Estimate[Any]], parameters: Quantities, expressions: Mapping[str, Expression], level: float
+) -> pd.DataFrame:
+    """``parameters`` are pooled over the ``estimates``."""
+    found = pool([derived_in(estimate, list(expressions.values())) for estimate in estimates])
+    lost = table.runaway(parameters)
+    values = [
+        np.nan if lost[e.rows].any() else value for e, value in zip(expressions.values(), found.values, strict=True)
+    ]
+    rows = table.tidy(replace(found, values=np.array(values)), level)[COLUMNS]
+    margins = table.quantile(found.df, level)
+    for number, expression in enumerate(expressions.values()):
+        symmetric = expression.linear and len(expression.rows) > 1
+        if symmetric or np.isnan(rows.at[number, "se"]):
+            continue
+        region = Region.of(parameters, expression.rows)
+        rows.loc[number, ["lower", "upper"]] = region.range_of(expression, margins[number])
+        if not expression.linear:
+            distance = region.distance_to_zero(expression)
+            rows.at[number, "p_value"] = 2 * special.stdtr(min(found.df[number], 1e10), -distance)
+        elif expression.row is not None and parameters.labels[expression.row].range.bounded:
+            rows.at[number, "p_value"] = np.nan
+    return rows.set_axis(pd.Index(list(expressions), name="name"))
+
+
+@dataclass(frozen=True)
+class Region:
+    """Some parameters, as a function of independent standard errors z."""
+
+    rows: list[int]
+    labels: list[Label]
+    values: Floats
+    root: Floats  # (parameters, directions)
+
+    @classmethod
+    def of(cls, parameters: Quantities, rows: list[int]) -> "Region":
+        root = np.nan_to_num(parameters.root[rows]) * ~table.on_boundary(parameters)[rows, None]
+        square = np.transpose(np.linalg.qr(root.T, mode="r"))
+        return cls(rows, [parameters.labels[row] for row in rows], parameters.values[rows], square)
+
+    def at(self, expression: Expression, z: Floats) -> Floats:
+        se = np.linalg.norm(self.root, axis=1)
+        with np.errstate(all="ignore"):
+            values = np.where(se > 0, table.moved(self.labels, self.values, se, z @ self.root.T), self.values)
+        return expression(dict(zip(self.rows, np.moveaxis(values, -1, 0), strict=True)))
+
+    def range_of(self, expression: Expression, radius: float) -> tuple[float, float]:
+        for denominator in expression.denominators:
+            low, high = self.range_of(denominator, radius)
+            if low < 0 < high:
+                return -np.inf, np.inf
+        return -self._highest(expression, radius, -1), self._highest(expression, radius, 1)
+
+    def _highest(self, expression: Expression, radius: float, sign: float) -> float:
+        """Of sign × the expression within the radius, by climbing from the centre and from both ends of every axis."""
+        size = self.root.shape[1]
+        axes = np.vstack([np.eye(size), -np.eye(size)])
+        z = radius * np.vstack([np.zeros(size), axes])
+        height = np.nan_to_num(sign * self.at(expression, z), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        stride = np.full(len(z), float(radius))
+        for _ in range(CLIMBS):
+            around = sign * self.at(expression, z[:, None] + STEP * axes)
+            slope = np.nan_to_num(around[:, :size] - around[:, size:])
+            trial = z + stride[:, None] * slope / (np.linalg.norm(slope, axis=1, keepdims=True) + 1e-300)
+            trial *= radius / np.maximum(np.linalg.norm(trial, axis=1, keepdims=True), radius)
+            there = sign * self.at(expression, trial)
+            gains = there > height
+            z[gains] = trial[gains]
+            height[gains] = there[gains]
+            stride = np.where(gains, np.minimum(2 * stride, 16 * radius), stride / 3)
+        return float(height.max())
+
+    def distance_to_zero(self, expression: Expression) -> float:
+        """The least radius at which it changes sign, so that a test agrees with the interval. NaN if it never does."""
+        from scipy.optimize import brentq
+
+        expression = expression.numerator
+        sign = -float(np.sign(self.at(expression, np.zeros(self.root.shape[1]))))
+        if not sign:
+            return 0.0
+        errors = np.linalg.norm(self.root, axis=1)
+        farthest = FARTHEST + np.abs(self.values[errors > 0] / errors[errors > 0]).sum()
+        reach = partial(self._highest, expression, sign=sign)
+        inner = 1e-9
+        for outer in np.geomspace(1, farthest, 8):
+            if reach(outer) > 0:
+                return float(brentq(reach, inner, outer, xtol=1e-4))
+            inner = outer
+        return np.nan

@@ -1,0 +1,171 @@
+"""The parameters of a mixture's classes: their shares, the logits of their predictors, and the logits' variances."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from nestwise.arrays import Floats, Ints
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.mixture.data import MixtureData
+from nestwise.engine.numerics.codes import distinct
+from nestwise.engine.numerics.layout import Layout
+from nestwise.models.mixtures.classes import Classes
+from nestwise.models.mixtures.labels import Labels
+from nestwise.parameters.blocks import Block, Coefficients, Computed, Covariance, places_of
+from nestwise.parameters.names import Label, Range
+
+REPRESENTATIVES = 2000  # persons over whom the model's shares are averaged, for their errors
+
+
+def share_block(classes: Classes, layout: Layout, people: MixtureData, sizes: Floats | None) -> Block:
+    """``sizes`` are the posterior shares to report. With unequal clusters they differ a little from the model's."""
+    membership = classes.membership
+    has_logits = bool(membership.predictors or membership.effects)
+    two_levels = membership.classes > 1 and membership.cluster_classes > 1
+    share = partial(Label, range=Range.PROPORTION)
+    labels = []
+    if membership.classes > 1:
+        labels += [share("share", latent_class=name, derived=has_logits or two_levels) for name in classes.labels.names]
+    if membership.cluster_classes > 1:
+        derived = bool(membership.cluster_predictors)
+        labels += [share("cluster_share", cluster_class=name, derived=derived) for name in classes.cluster_labels.names]
+    if two_levels:
+        pairs = product(classes.cluster_labels.names, classes.labels.names)
+        labels += [share("share_within", latent_class=k, cluster_class=m, derived=has_logits) for m, k in pairs]
+    places = places_of(layout)
+    own = np.concatenate([places[name].ravel() for name in membership.shapes])
+    return Computed(labels, own, _Shares(classes, layout, people, own, sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class _Shares:
+    classes: Classes
+    layout: Layout
+    people: MixtureData
+    places: Ints
+    sizes: Floats | None
+
+    @cached_property
+    def _predictors(self) -> tuple[Floats, Floats, Floats]:
+        """Of representative persons and their clusters, and their weights."""
+        people = self.people
+        persons, weights = _representatives(people)
+        return people.predictors[:, persons], people.cluster_predictors[:, people.cluster[persons]], weights
+
+    def __call__(self, theta: Floats) -> Floats:
+        classes = self.classes
+        membership = classes.membership
+        moved = (theta[:, self.places] != theta[0, self.places]).any(axis=1)  # most points move only the measurement
+        blocks = self.layout.split(theta[np.append(0, np.flatnonzero(moved))])
+        x, w, weights = self._predictors
+        joint = classes.shares(blocks, x, w) @ weights  # (points, cluster classes, classes)
+        order = list(classes.labels.order)
+        cluster_order = list(classes.cluster_labels.order)
+
+        parts = []
+        if membership.classes > 1:
+            overall = joint.sum(axis=1)
+            if self.sizes is not None:
+                overall = overall * self.sizes / overall[0]
+            parts.append(overall[:, order] / overall.sum(axis=1, keepdims=True))
+        if membership.cluster_classes > 1:
+            shares = softmax(membership.cluster_logits(blocks, self.people.cluster_predictors), axis=1)
+            parts.append(np.average(shares, axis=2, weights=self.people.cluster_weights)[:, cluster_order])
+        if membership.classes > 1 and membership.cluster_classes > 1:
+            within = joint / joint.sum(axis=2, keepdims=True)
+            parts.append(within[:, cluster_order][:, :, order].reshape(len(joint), -1))
+        return np.hstack(parts)[moved * np.cumsum(moved)]
+
+
+def logit_blocks(classes: Classes, layout: Layout, n_clusters: int) -> list[Block]:
+    membership = classes.membership
+    blocks: list[Block] = []
+    if membership.predictors or membership.effects:
+        blocks.append(_person_logits(classes, layout))
+    if membership.cluster_predictors:
+        blocks.append(_cluster_logits(classes, layout))
+    if membership.effects:
+        blocks.append(_random_logits(classes, layout, n_clusters))
+    return blocks
+
+
+def _person_logits(classes: Classes, layout: Layout) -> Coefficients:
+    membership = classes.membership
+    names, contrasts = _against_reference(classes.labels)
+    labels = []
+    entries = []
+    for (k, name), (c, term) in product(enumerate(names), enumerate(classes.predictors.design.names)):
+        for cluster_name, m in classes.cluster_labels.each(c == 0 or membership.free_slopes):
+            labels.append(Label("membership", None, name, cluster_name, term, logit=True))
+            entries.append((m, k, c))
+
+    def logits(theta: Floats) -> Floats:
+        blocks = layout.split(theta)
+        slopes = np.broadcast_to(blocks["slopes"], (*blocks["logits"].shape, membership.predictors))
+        own = np.concatenate([blocks["logits"][..., None], slopes], axis=3) @ classes.predictors.transform.T
+        return (contrasts @ own)[:, *np.transpose(entries)]
+
+    places = places_of(layout)
+    return Coefficients.linear_in(labels, np.append(places["logits"], places["slopes"]), layout.size, logits)
+
+
+def _cluster_logits(classes: Classes, layout: Layout) -> Coefficients:
+    names, contrasts = _against_reference(classes.cluster_labels)
+    predictors = classes.cluster_predictors
+    labels = [
+        Label("cluster_membership", cluster_class=name, term=term, logit=True)
+        for name, term in product(names, predictors.design.names)
+    ]
+    matrix = np.kron(contrasts, predictors.transform).T
+    return Coefficients(labels, places_of(layout)["cluster_logits"].ravel(), np.zeros(len(labels)), matrix)
+
+
+def _random_logits(classes: Classes, layout: Layout, n_clusters: int) -> Block:
+    """The first class has no loadings, so the others' are a root of the covariance of their logits against it."""
+    names, contrasts = _against_reference(classes.labels)
+    places = places_of(layout)["logit_root"]
+    label = Label("variance", classes.cluster_name, units=n_clusters, logit=True)
+    if classes.membership.effects > 1:
+        pattern = CholeskyPattern((0,) * len(names))
+        return Covariance.of(["membership"] * len(names), places, pattern, contrasts[:, 1:], label, classes=names)
+    labels = [label._replace(term="membership", range=Range.VARIANCE)]
+    if len(names) > 1:
+        labels += [Label("loading", classes.cluster_name, name, term="membership") for name in names]
+    function = partial(_factor, places, contrasts[:, 1:])
+    return Computed(labels, places, function, {0: places}, anchored=len(names) > 1)
+
+
+def _factor(places: Ints, contrasts: Floats, theta: Floats) -> Floats:
+    """The variance of the logit that varies most and, if there are others, each logit's loading relative to it."""
+    loadings = theta[:, places] @ contrasts.T
+    largest = loadings[:, [np.abs(loadings[0]).argmax()]]
+    if len(places) == 1:
+        return largest**2
+    return np.hstack([largest**2, loadings / (largest if largest[0, 0] else np.nan)])
+
+
+def _against_reference(labels: Labels) -> tuple[list[Any], Floats]:
+    """The other classes' names, and their contrasts with the reference class: (others, classes)."""
+    base = labels.order[labels.reference]
+    others = [(name, k) for name, k in labels.items() if k != base]
+    identity = np.eye(len(labels))
+    return [name for name, _ in others], identity[[k for _, k in others]] - identity[base]
+
+
+def _representatives(people: MixtureData) -> tuple[Ints, Floats]:
+    """Persons, and weights that sum to 1, which stand for everybody's predictors whatever the rows' order."""
+    columns = [*people.predictors, *people.cluster_predictors[1:, people.cluster]]
+    if not columns:
+        return np.zeros(1, int), np.ones(1)
+    codes = distinct(*columns)
+    persons = np.unique(codes, return_index=True)[1]
+    weights = np.bincount(codes, people.overall_weights)
+    if len(persons) <= REPRESENTATIVES:
+        return persons, weights / weights.sum()
+    order = np.lexsort([column[persons].round(9) for column in columns])
+    marks = (np.arange(REPRESENTATIVES) + 0.5) * weights.sum() / REPRESENTATIVES
+    return persons[order[np.searchsorted(weights[order].cumsum(), marks)]], np.full(len(marks), 1 / len(marks))

@@ -1,0 +1,1 @@
+"""The languages in which users state their own models."""
