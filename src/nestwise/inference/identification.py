@@ -9,6 +9,7 @@ from nestwise.arrays import Floats
 from nestwise.errors import InputError, listed, some
 from nestwise.inference.covariance import Estimate
 
+FAR = 0.3  # from the estimate, so that classes that coincide there are clearly apart
 FLAT = 1e-4  # relative to the largest singular value of the scores; differences and quadrature are no more exact
 
 
@@ -18,7 +19,8 @@ def require_identified(estimate: Estimate[Any]) -> None:
     restricted = optimum.restricted
     if not restricted or optimum.information is None or not optimum.spectrum.flat.size:
         return
-    held, _, free, _ = restricted.probes
+    free = optimum.theta + FAR * np.random.default_rng(0).standard_normal(len(optimum.theta))
+    held = restricted.surface.nearest(free)
     normals = restricted.surface.normals(held)[:, optimum.free]
     tangent = np.linalg.svd(normals)[2][len(normals) :].T
     scores = (estimate.model.scores(replace(optimum, theta=point)) for point in (held, free))

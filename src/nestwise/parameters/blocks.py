@@ -152,9 +152,14 @@ class Computed(Block):
 
     function: Callable[[Floats], Floats]
     zeros: dict[int, Ints] = field(default_factory=dict)  # for a variance: the coordinates that make it zero
+    inverse: Callable[[Floats], Floats] | None = None  # from values to the coordinates at its places
 
     def to_values(self, theta: Floats) -> Floats:
         return self.function(theta)
+
+    def from_values(self, values: Floats, theta: Floats) -> None:
+        if self.inverse:
+            theta[self.places] = self.inverse(np.nan_to_num(values, nan=1.0))
 
     def leaving(self, rows: Ints, value: int) -> tuple[Ints, Floats] | None:
         if value or not set(rows) <= set(self.zeros):

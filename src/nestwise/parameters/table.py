@@ -69,10 +69,10 @@ class ParameterTable:
         moving = rows[reach > 0]
         places = np.concatenate([block.places for block, _ in self.by_block(missed.tolist())])
         function = partial(self._gaps, moving, values[moving])
+        surface = Surface.of(function, np.unique(places), np.zeros(len(moving), bool), theta)
         try:
-            surface = Surface.of(function, np.unique(places), np.zeros(len(moving), bool), theta)
             if set(missed) <= set(moving):
-                return surface.nearest(theta)
+                return surface.only(surface.touches(np.ones(self.size, bool))).nearest(theta)
         except InfeasibleError:
             pass
         names = some(self.labels[row].name for row in missed)

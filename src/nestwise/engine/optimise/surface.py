@@ -7,7 +7,7 @@ is that of the Lagrangian.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ Found = TypeVar("Found")
 
 STEP = 1e-4  # of central differences; long, since gradients that rest on them are differenced again
 ARRIVED = 1e-11  # a shorter step ends a projection; it must be far under the steps of those second differences
+NEARLY = 1e-3  # enough for a climb: Newton's last step leaves about the square of it
 SATISFIED = 1e-7  # the distance from the surface that still counts as none
 REDUNDANT = 1e-6  # an equation whose unit normal lies this near the span of the others adds nothing
 STRAIGHT = 1e-7  # an equation whose linear form predicts it this well, relatively, is linear
@@ -94,15 +95,19 @@ class Surface:
     def linearised(self, theta: Floats) -> tuple[Floats, Floats]:
         """The gaps (starts, rows) and their slopes (starts, rows, places)."""
         gaps = self.offset + theta[:, self.places] @ self.slopes.T
-        slopes = np.repeat(self.slopes[None], len(theta), axis=0)
-        if (curved := ~self.is_linear).any():
+        slopes = self.slopes[None].repeat(len(theta), axis=0)
+        if len(curved := self._curved):
             k = len(self.places)
-            points = np.repeat(theta[:, None], 1 + 2 * k, axis=1)
+            points = theta[:, None].repeat(1 + 2 * k, axis=1)
             points[:, :, self.places] += self._stencil
             found = self.function(points)[..., self.rows[curved]]
             gaps[:, curved] = found[:, 0]
             slopes[:, curved] = (found[:, 1 : 1 + k] - found[:, 1 + k :]).mT / (2 * STEP)
         return gaps, slopes
+
+    @cached_property
+    def _curved(self) -> Ints:
+        return np.flatnonzero(~self.is_linear)
 
     @cached_property
     def _stencil(self) -> Floats:
@@ -115,29 +120,34 @@ class Surface:
         lengths = np.sqrt((slopes**2).sum(axis=2)) + 1e-300
         return gaps / lengths, slopes / lengths[..., None]
 
-    def project(self, theta: Floats) -> Projection:
+    def project(self, theta: Floats, arrived: float = ARRIVED) -> Projection:
         """By the shortest of Newton's steps. A bound that is broken on the way is kept as an equation."""
         points = np.array(theta)
         held = np.repeat(~self.is_bound[None], len(theta), axis=0)
-        flat = self.is_linear.all() and not self.is_bound.any()
         for _ in range(MOST_STEPS):
             distances, normals = self.distances(points)
-            defined: Bools = np.isfinite(distances + normals.sum(axis=2)).sum(axis=1) == len(self)
+            defined = np.isfinite(distances.sum(axis=1) + normals.sum(axis=(1, 2)))
             held |= distances < 0
             held &= defined[:, None]
-            distances = np.where(held, distances, 0)
-            normals = np.where(held[..., None], normals, 0)
-            inverse = self._flat_inverse if flat else _inverse(normals)
+            if not held.all():
+                distances = np.where(held, distances, 0)
+                normals = np.where(held[..., None], normals, 0)
+            inverse = self._flat_inverse if self._is_flat else _inverse(normals)
             step = (inverse @ distances[..., None])[..., 0]
-            length = np.abs(step).max(axis=1, initial=0)
-            if flat:
-                points[:, self.places] -= step
-                distances = distances - (normals @ step[..., None])[..., 0]
-            if flat or length.max() < ARRIVED:
+            longest = np.abs(step).max(initial=0)
+            if longest > 1 and not self._is_flat:
+                allowed = np.maximum(1, np.abs(points[:, self.places]).max(axis=1) / 2)
+                step /= np.maximum(1, np.abs(step).max(axis=1) / allowed)[:, None]
+            points[:, self.places] -= step
+            if self._is_flat or longest < arrived:
                 break
-            longest = np.maximum(1, np.abs(points[:, self.places]).max(axis=1) / 2)
-            points[:, self.places] -= step / np.maximum(1, length / longest)[:, None]
-        return Projection(points, normals, inverse, defined & (np.abs(distances).max(axis=1, initial=0) < SATISFIED))
+        left = np.abs(distances - (normals @ step[..., None])[..., 0]).max(axis=1, initial=0)
+        has_arrived = self._is_flat | (np.abs(step).max(axis=1, initial=0) < max(arrived, SATISFIED))
+        return Projection(points, normals, inverse, defined & has_arrived & (left < max(arrived**2, SATISFIED)))
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        return bool(self.is_linear.all() and not self.is_bound.any())
 
     @cached_property
     def _flat_inverse(self) -> Floats:
@@ -146,7 +156,7 @@ class Surface:
     def nearest(self, theta: Floats) -> Floats:
         """A point of the surface near one point."""
         found = self.project(theta[None])
-        if not found.feasible[0] and not (self.is_linear.all() and not self.is_bound.any()):
+        if not found.feasible[0] and not self._is_flat:
             found = self.project(self._around(theta, np.geomspace(0.03, 30, SCATTERED)))
         if not found.feasible.any():
             raise InfeasibleError
@@ -174,11 +184,13 @@ class Surface:
         return axes[sizes > REDUNDANT]
 
     def restricted(self, objective: Objective) -> Objective:
+        """Points that lie close together are being differenced, and only they are projected to the last digit."""
         if not len(self):
             return objective
 
         def on_surface(theta: Floats) -> Evaluation:
-            found = self.project(theta)
+            differenced = len(theta) > 1 and np.abs(theta - theta[0]).max() < NEARLY
+            found = self.project(theta, ARRIVED if differenced else NEARLY)
             value, gradient, curvature = objective(found.points)
             away = (theta - found.points)[:, self.places]
             stiffness = curvature[:, self.places].mean(axis=1)
@@ -250,6 +262,7 @@ def _inverse(normals: Floats) -> Floats:
     return normals.mT if normals.shape[1] < 2 else np.linalg.pinv(normals, rtol=REDUNDANT)
 
 
+@lru_cache(64)
 def _scatter(n: int, size: int) -> Floats:
     return np.random.default_rng(0).standard_normal((n, size))
 

@@ -105,7 +105,13 @@ class ClusterEffects:
             for name in labels.names
         ]
         relative = partial(self._relative, layout, loaded, list(labels.order))
-        return [covariance, Computed(loading_labels, loading_places, relative, anchored=True)]
+        absolute = partial(self._absolute, loaded, list(labels.order))
+        return [covariance, Computed(loading_labels, loading_places, relative, inverse=absolute, anchored=True)]
+
+    def _absolute(self, effects: list[int], order: list[int], values: Floats) -> Floats:
+        """The loadings that are parameters, from all that are shown."""
+        by_class = values.reshape(len(effects), len(order)).T[np.argsort(order)]
+        return by_class[:, self.class_loadings.scaled[effects]].ravel()
 
     def _largest(self, layout: Layout, effects: list[int], theta: Floats) -> Floats:
         """Each effect's loading in the class that feels it most at the first point: (batch, effects)."""

@@ -218,8 +218,9 @@ class LinearMixedModel(Model):
             return theta[:, :1] + np.log(((contrasts @ inverse) * contrasts).sum(axis=2))
 
         theta, free = optimum.theta[self.p :], optimum.free[self.p :]
-        slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
-        df = 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
+        with np.errstate(all="ignore"):
+            slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
+            df = 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
         return np.where(df < MOST_DF, df, np.inf)  # as when the constraints fix the variances, or the contrast
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:

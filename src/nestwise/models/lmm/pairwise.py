@@ -63,7 +63,7 @@ class PairwiseModel(LinearMixedModel):
     def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
         step = max(1, 2**22 // (self.cells.partners.sum() * len(self.cells.columns)))
         batches = ([tier[first : first + step] for tier in tiers] for first in range(0, len(tiers[0]), step))
-        return np.concatenate([self.objective(batch).refit(optimum) for batch in batches])
+        return np.concatenate([super(PairwiseModel, self).refit(optimum, batch) for batch in batches])
 
     @property
     def objective_scale(self) -> float:

@@ -136,7 +136,9 @@ def _random_logits(classes: Classes, layout: Layout, n_clusters: int) -> Block:
     if len(names) > 1:
         labels += [Label("loading", classes.cluster_name, name, term="membership") for name in names]
     function = partial(_factor, places, contrasts[:, 1:])
-    return Computed(labels, places, function, {0: places}, anchored=len(names) > 1)
+    return Computed(
+        labels, places, function, {0: places}, partial(_factor_loadings, contrasts[:, 1:]), anchored=len(names) > 1
+    )
 
 
 def _factor(places: Ints, contrasts: Floats, theta: Floats) -> Floats:
@@ -146,6 +148,10 @@ def _factor(places: Ints, contrasts: Floats, theta: Floats) -> Floats:
     if len(places) == 1:
         return largest**2
     return np.hstack([largest**2, loadings / (largest if largest[0, 0] else np.nan)])
+
+
+def _factor_loadings(contrasts: Floats, values: Floats) -> Floats:
+    return np.linalg.solve(contrasts, np.sqrt(values[0]) * (values[1:] if len(values) > 1 else np.ones(1)))
 
 
 def _against_reference(labels: Labels) -> tuple[list[Any], Floats]:

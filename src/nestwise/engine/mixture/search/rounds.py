@@ -70,7 +70,8 @@ class Rounds:
         )
 
     def until_settled(self, found: Race) -> Race:
-        leaders = min(len(found.values), self.finishers + 1)
+        # Under constraints, each labelling has a maximum of its own, so the leaders need not agree.
+        leaders = 0 if self.model.surface else min(len(found.values), self.finishers + 1)
         if found.recurrences >= max(SETTINGS.least_agreeing, SETTINGS.agreeing_share * leaders) and not found.spare:
             return found
         without_gain = 0
