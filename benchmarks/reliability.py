@@ -19,6 +19,7 @@ from designs import Design, design
 import nestwise as nw
 from nestwise.engine.numerics.compiled import computing
 from nestwise.engine.optimise.ascent import Ascent
+from nestwise.notes import Topic
 
 SLOW = 30  # seconds of CPU
 
@@ -42,7 +43,7 @@ def outcome(found: Design) -> tuple[str, str]:
         return "BLANK", ""
     if not fit.converged:
         return "not converged", f"{elapsed:.1f} s"
-    if any("higher maximum" in note for note in fit.notes):
+    if any(Topic.MAXIMUM in note.affects for note in fit.notes):
         return "doubt noted", f"{elapsed:.1f} s"
     if found.options.get("method") != "bayes" and (gap := _shortfall(found, fit)) > 0.01:
         return "SHORT", f"by {gap:.3f}"

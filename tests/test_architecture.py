@@ -8,7 +8,7 @@ import pytest
 import nestwise
 
 ROOT = Path(nestwise.__file__).parent
-BASE = {"arrays", "errors", "options", "progress", "registry", "text", "vocabulary", "__version__"}
+BASE = {"arrays", "errors", "notes", "options", "progress", "registry", "text", "vocabulary", "__version__"}
 LAYERS = ["parameters", "inference", "results", "models", "analysis"]  # each may import those before it
 ALLOWED = {
     "engine": {"arrays", "progress"},

@@ -2,4 +2,5 @@
 
 KEY = ("block", "group", "latent_class", "cluster_class", "term")  # the columns that name a parameter
 ON_OUTCOME = ("fixed", "within", "between", "contextual")  # the blocks of coefficients on an outcome
-COEFFICIENTS = (*ON_OUTCOME, "membership", "cluster_membership")
+MEMBERSHIP = ("membership", "cluster_membership")  # and of those on the classes' logits
+COEFFICIENTS = (*ON_OUTCOME, *MEMBERSHIP)

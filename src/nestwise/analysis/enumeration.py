@@ -12,6 +12,7 @@ from nestwise.analysis.bootstrap import bootstrap_test
 from nestwise.analysis.workers import spread
 from nestwise.data.sample import Sample
 from nestwise.errors import InputError
+from nestwise.inference.criteria import INFORMATION_CRITERIA
 from nestwise.models.mixtures.labels import count_classes
 from nestwise.models.mixtures.result import MixtureFit
 from nestwise.options import at_least, check_options
@@ -51,7 +52,7 @@ class Enumeration(Printable):
 
     def best(self, criterion: str = "bic") -> MixtureFit[Any]:
         """The converged fit with the smallest value of a criterion."""
-        if criterion not in self.table or not criterion.endswith(("ic", "ic3", "icc", "ic_clusters")):
+        if criterion not in self.table or criterion not in INFORMATION_CRITERIA:
             raise InputError(f"{criterion!r} is not an information criterion of these fits.")
         row = self.table.sort_values(["converged", criterion], ascending=[False, True]).iloc[0]
         return self.fits[row["classes"], row["cluster_classes"]]

@@ -21,7 +21,8 @@ from nestwise.results.page import inputs
 from nestwise.results.result import Result
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value"]
-CRITERIA = {"aic": "AIC", "bic": "BIC", "entropy": "Entropy", "cluster_entropy": "Entropy of cluster classes"}
+ENTROPIES = {"entropy": "Entropy", "cluster_entropy": "Entropy of cluster classes"}
+CRITERIA = {"aic": "AIC", "bic": "BIC"} | ENTROPIES
 STARS = (0.05, 0.01, 0.001)
 
 
@@ -151,13 +152,12 @@ def side_by_side(
 
 
 def _rows(fit: Result, level: float) -> pd.DataFrame:
-    tidy = fit.tidy(level)
-    if (items := tidy["block"] == "item").any():
-        tidy = pd.concat([tidy[~items], informative_rows(tidy[items])])
+    wording = fit.wording
+    tidy = informative_rows(fit.tidy(level), wording)
     blocks = tidy["block"].replace("residual", "variance")
     return tidy.astype({"latent_class": object, "cluster_class": object}).assign(
-        name=parameter_names(tidy, fit.wording, nouns=False),
-        section=[TITLES[block].removesuffix(" (SE)") for block in blocks],
+        name=parameter_names(tidy, wording, nouns=False),
+        section=[TITLES[block] for block in blocks],
         place=[list(TITLES).index(block) for block in blocks],
         last=tidy["block"] == "residual",
     )
@@ -173,13 +173,13 @@ def _statistics(fit: Result) -> dict[str, float]:
 def _statistic(name: str, value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.{3 if name.startswith('Entropy') else 1}f}"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.{3 if name in ENTROPIES.values() else 1}f}"
 
 
 def _described(name: str, fit: Result) -> str:
     text = f"{name}: {fit.title}."
-    if isinstance(formula := fit.spec.model, str):
-        text += f" Outcome: {variable_name(formula.partition('~')[0].strip(), Wording.of(fit.sample.frame))}."
+    if outcome := fit.spec.outcome:
+        text += f" Outcome: {variable_name(outcome, Wording.of(fit.sample.frame))}."
     if not isinstance(fit, Fit):
         text += " Estimates are posterior medians and errors posterior SDs; the log-likelihood is that at the medians."
     elif fit.estimates[0].design_based:

@@ -1,5 +1,6 @@
 """Predicted random effects with honest uncertainty, and the ranking of clusters by them."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from nestwise.arrays import Floats, Ints
 from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
 from nestwise.engine.numerics.compiled import computing
+from nestwise.errors import some
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.table import quantile
+from nestwise.notes import Topic
 from nestwise.options import checked
+from nestwise.parameters.names import Range
 from nestwise.report.estimates import Wording
 from nestwise.report.summary import Table
+from nestwise.results.fit import Fit
 from nestwise.results.result import Result
 from nestwise.results.value_added import added_value
 
@@ -92,11 +97,19 @@ def value_added(
         "Rank 1 and quintile 5 are the highest.",
     ]
     if not found.mean.any():
-        notes.append("The variance of this effect is estimated at zero, so the data support no ranking.")
-    if not fit.converged:
-        notes.append("The fit did not converge. Do not report these effects.")
-    notes += [note for note in fit.notes if "value added" in note]
+        notes.append("The variance of this effect is zero, so the fit supports no ranking.")
+    if fixed := _fixed_at_zero(fit, found.level):
+        notes.append(f"Fixed at zero by the constraints, and not by the data: {some(fixed)}.")
+    notes += [note for note in fit.notes if Topic.CLUSTER_EFFECTS in note.affects]
     return Table.of(table, f"Value added to {term}, by {found.level.name}", notes)
+
+
+def _fixed_at_zero(fit: Result, level: Level) -> list[str]:
+    if not isinstance(fit, Fit):
+        return []
+    found = fit.quantities
+    labels = compress(found.labels, found.fixed & (found.values == 0))
+    return [label.name for label in labels if label.range is Range.VARIANCE and label.group == level.name]
 
 
 def _units_above(sample: Sample, level: Level) -> dict[str, Any]:

@@ -44,9 +44,10 @@ class Coding:
         return tuple(map(len, self.categories.values()))
 
     @property
-    def terms(self) -> list[str]:
-        """``smokes=1``, for every category."""
-        return [f"{name}={plain(value)}" for name, values in self.categories.items() for value in values]
+    def terms(self) -> dict[str, tuple[str, Any]]:
+        """``smokes=1`` for every category, with its item and its value."""
+        answers = ((name, plain(value)) for name, values in self.categories.items() for value in values)
+        return {f"{name}={value}": (name, value) for name, value in answers}
 
     def answers(self, columns: Columns) -> tuple[Ints, Floats]:
         """New persons' answers."""

@@ -13,6 +13,7 @@ from nestwise.data.frame import Columns, suspect_code, take_data
 from nestwise.data.groupings import Level, nest
 from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
+from nestwise.notes import Code, Note
 
 
 @dataclass(frozen=True)
@@ -118,28 +119,37 @@ class Sample:
             )
         return values[None]
 
-    def facts(self) -> list[tuple[str, str]]:
+    @property
+    def rows_used(self) -> str:
         causes = ", ".join(f"{number:,} {cause}" for cause, number in self.dropped.items())
         dropped = f"{sum(self.dropped.values()):,} dropped: {causes}" if causes else "none dropped"
+        return f"{len(self.rows):,} used; {dropped}"
+
+    def facts(self) -> list[tuple[str, str]]:
         units = []
         for level, below in zip(self.levels, (None, *self.levels), strict=False):
             sizes = np.diff(level.children(below))
             span = f"{sizes.min():,} to {sizes.max():,}" if np.ptp(sizes) else f"{sizes.min():,}"
             units.append(f"{len(level):,} {level.name} ({span} {below.name if below else 'rows'} each)")
-        facts = [("Rows", f"{len(self.rows):,} used; {dropped}")]
+        facts = [("Rows", self.rows_used)]
         if units:
             facts.append(("Units", "; ".join(units)))
         return facts
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         notes = []
         for name in self.variables:
             if self.columns.array(name).dtype.kind in "iuf":
                 values = self.columns.numbers(name)
                 if (code := suspect_code(values)) is not None:
                     notes.append(
-                        f"{name} is {code} in {count(int((values == code).sum()), 'row')}, far from its other values, "
-                        "and was analysed as such. If that is a code for missing, declare it with missing_codes=."
+                        Note(
+                            Code.SUSPECT_VALUE,
+                            f"{name} is {code} in {count(int((values == code).sum()), 'row')}, far from its other "
+                            "values, and was analysed as such. If that is a code for missing, declare it with "
+                            "missing_codes=.",
+                            name,
+                        )
                     )
         return notes
 

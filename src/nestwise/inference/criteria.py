@@ -7,6 +7,8 @@ from scipy import special
 
 from nestwise.arrays import Floats
 
+INFORMATION_CRITERIA = ("aic", "aic3", "aicc", "caic", "bic", "bic_clusters", "sabic")
+
 
 def information_criteria(loglik: float, n_params: int, n: int, clusters: int) -> dict[str, float]:
     deviance, spare = -2 * loglik, n - n_params - 1

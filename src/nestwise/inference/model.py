@@ -21,6 +21,7 @@ from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.engine.optimise.surface import Surface
 from nestwise.errors import InputError
+from nestwise.notes import Note
 from nestwise.parameters.blocks import Block
 from nestwise.parameters.names import Parameters
 from nestwise.parameters.restriction import Restriction
@@ -194,7 +195,7 @@ class Model:
         return {column.name: column for design in self.designs for column in design.columns}
 
     @property
-    def design_notes(self) -> list[str]:
+    def design_notes(self) -> list[Note]:
         return list(dict.fromkeys(note for design in self.designs for note in design.notes))
 
     @property
@@ -235,9 +236,9 @@ class Model:
         """For the methods paragraph: how the maximum was found."""
         return ["The likelihood has a closed form, so no numerical integration was needed."]
 
-    def cautions(self) -> list[str]:
+    def cautions(self) -> list[Note]:
         """Notes that hold however the model is estimated."""
         return []
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         return []

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
+from nestwise.data.formula.terms import parse
 from nestwise.data.survey.description import Survey
 from nestwise.errors import InputError
 from nestwise.inference.covariance import Errors
@@ -40,6 +41,11 @@ class Spec:
     def prepare(self, frame: pd.DataFrame) -> Model:
         """The problem that the model poses on one completed data set."""
         raise NotImplementedError
+
+    @property
+    def outcome(self) -> str | None:
+        """As the formula has it. Items have none."""
+        return parse(self.model).outcome.text if isinstance(self.model, str) else None
 
     @property
     def function(self) -> Callable[..., Any]:

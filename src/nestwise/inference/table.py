@@ -1,5 +1,7 @@
 """From estimates and their covariance to the tidy table, and to what must be said about it."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -8,11 +10,23 @@ from nestwise.arrays import Bools, Floats
 from nestwise.errors import some
 from nestwise.inference.bayes.diagnostics import ordered_quantile
 from nestwise.inference.covariance import Quantities
+from nestwise.notes import Code, Note
 from nestwise.options import require_level
 from nestwise.parameters.names import Label, Range
 
 TEXT = pd.Series([""]).dtype  # whatever this pandas uses for text
 EDGE = 1e-7  # a proportion this near 0 or 1 is on the boundary
+CAUTIONS = {
+    Code.ZERO_VARIANCE: "Estimated at zero, and given no standard error: {}. The fit equals that of the model "
+    "without it.",
+    Code.ZERO_PROBABILITY: "On the boundary at 0, and given no standard error: {}.",
+    Code.SINGULAR: "A covariance matrix is singular: its effects are perfectly correlated. This is a valid maximum, "
+    "but on a boundary, so there is no standard error for {}. A simpler random part may fit as well.",
+    Code.SEPARATION: "Separation: the likelihood keeps rising as these logits run to infinity, or does not depend on "
+    "them, so they are left blank: {}. Merge sparse categories or drop the predictor.",
+    Code.NOT_IDENTIFIED: "Not identified: other values fit equally well, so there is no standard error for {}. "
+    "Simplify the model.",
+}
 
 
 def label_columns(labels: list[Label]) -> dict[str, object]:
@@ -99,29 +113,22 @@ def tidy_draws(labels: list[Label], draws: Floats, level: float) -> pd.DataFrame
     return pd.DataFrame(label_columns(labels) | numbers | {"p_value": np.nan} | _names(labels))
 
 
-def cautions(found: Quantities) -> list[str]:
+def cautions(found: Quantities) -> list[Note]:
     """Notes on estimates that have no standard error."""
 
-    def listed(chosen: Bools) -> str:
-        names = [str(label) for label, marked in zip(found.labels, chosen, strict=True) if marked]
-        text = some(names, 6).replace(", the", "; the")
-        return f"{text} ({len(names)} in all)" if len(names) > 6 else text
+    def note(code: Code, text: str, chosen: Bools) -> Note:
+        labels = list(compress(found.labels, chosen))
+        names = some(map(str, labels), 6).replace(", the", "; the")
+        in_all = f" ({len(labels)} in all)" if len(labels) > 6 else ""
+        return Note(code, text.format(names + in_all), some(sorted({label.group or label.block for label in labels})))
 
     boundary = on_boundary(found)
     lost = runaway(found)
-    kinds = {
-        "Estimated at zero, and given no standard error: {}. The fit equals that of the model without it.": (
-            boundary & within(found.labels, Range.VARIANCE)
-        ),
-        "On the boundary at 0, and given no standard error: {}.": (
-            boundary & within(found.labels, Range.PROPORTION) & (found.values < 0.5)
-        ),
-        "A covariance matrix is singular: its effects are perfectly correlated. This is a valid maximum, but on a "
-        "boundary, so there is no standard error for {}. A simpler random part may fit as well.": singular(found),
-        "Separation: the likelihood keeps rising as these logits run to infinity, or does not depend on them, so "
-        "they are left blank: {}. Merge sparse categories or drop the predictor.": lost,
-        "Not identified: other values fit equally well, so there is no standard error for {}. Simplify the model.": (
-            found.undetermined & ~boundary & ~lost
-        ),
+    chosen = {
+        Code.ZERO_VARIANCE: boundary & within(found.labels, Range.VARIANCE),
+        Code.ZERO_PROBABILITY: boundary & within(found.labels, Range.PROPORTION) & (found.values < 0.5),
+        Code.SINGULAR: singular(found),
+        Code.SEPARATION: lost,
+        Code.NOT_IDENTIFIED: found.undetermined & ~boundary & ~lost,
     }
-    return [text.format(listed(chosen)) for text, chosen in kinds.items() if chosen.any()]
+    return [note(code, text, chosen[code]) for code, text in CAUTIONS.items() if chosen[code].any()]

@@ -17,6 +17,7 @@ from nestwise.errors import InputError, count
 from nestwise.inference.model import Effects, Model
 from nestwise.models.mixtures import diagnosis
 from nestwise.models.mixtures.classes import person_weights
+from nestwise.notes import Code, Note
 from nestwise.parameters.names import Parameters
 
 
@@ -110,12 +111,15 @@ class IntegratedModel(Model):
             f"log-likelihood by less than {np.floor(self.search.integration_error * 1000 + 1) / 1000:.3f}."
         ]
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         notes = diagnosis.of_search(self.search)
         if self.mixture.ran_away(optimum.theta):
             notes.append(
-                f"Separation: nearly every {self.sample.levels[-1].name} is all of one kind, so the variance between "
-                "them runs to infinity, and so do the logits. They are left blank. Analyse the clusters as the units"
-                + (", or use cluster classes." if self.mixture.membership.classes > 1 else ".")
+                Note(
+                    Code.INFINITE_VARIANCE,
+                    f"Separation: nearly every {self.sample.levels[-1].name} is all of one kind, so the variance "
+                    "between them runs to infinity, and so do the logits. They are left blank. Analyse the clusters "
+                    "as the units" + (", or use cluster classes." if self.mixture.membership.classes > 1 else "."),
+                )
             )
         return notes

@@ -33,6 +33,7 @@ class Label(NamedTuple):
     singular: bool = False  # whether it belongs to effects that are perfectly correlated
     pair: tuple[tuple[str, Any], ...] = ()  # for a covariance: the term and the class, if any, of its two effects
     derived: bool = False  # whether it only restates other parameters
+    answer: tuple[str, Any] | None = None  # for an item's probability: the item and the category
 
     @property
     def name(self) -> str:

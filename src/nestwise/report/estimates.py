@@ -11,6 +11,8 @@ from nestwise.report.summary import Section, number
 
 MOST_ITEM_ROWS = 120
 UNTESTED = ("variance", "loading", "share", "cluster_share")  # blocks that are shown without p-values
+ITEMS = ("item", "item_mean", "item_variance")
+BY_CLASS = (*ITEMS, "share_within")  # blocks that are shown with a column for each class
 HEADINGS = {"latent_class": "class", "cluster_class": "cluster class", "p_value": "p"}
 TITLES = {
     "share": "Class sizes",
@@ -20,9 +22,9 @@ TITLES = {
     "within": "Within clusters",
     "between": "Between clusters",
     "contextual": "Contextual effects (between less within)",
-    "item": "Item probabilities (SE)",
-    "item_mean": "Item means (SE)",
-    "item_variance": "Item variances (SE)",
+    "item": "Item probabilities",
+    "item_mean": "Item means",
+    "item_variance": "Item variances",
     "variance": "Variances and covariances",
     "loading": "How strongly each class feels the cluster effects",
     "membership": "Predictors of class (logits)",
@@ -45,10 +47,12 @@ class Wording:
     variables: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     columns: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # what a formula made each of its names from
+    pairs: Mapping[str, Sequence[tuple[str, Any]]] = field(default_factory=dict)  # a covariance's terms and classes
+    answers: Mapping[str, tuple[str, Any]] = field(default_factory=dict)  # a probability's item and category
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, columns: Mapping[str, Sequence[Part]] | None = None) -> "Wording":
-        return cls(frame.attrs.get("variable_labels", {}), frame.attrs.get("value_labels", {}), columns or {})
+    def of(cls, frame: pd.DataFrame, **terms: Any) -> "Wording":
+        return cls(frame.attrs.get("variable_labels", {}), frame.attrs.get("value_labels", {}), **terms)
 
     def __call__(self, term: str) -> str:
         """The label of a variable, a formula's column, or an item's answer ``x=1``; empty if there is none."""
@@ -56,8 +60,7 @@ class Wording:
             parts = self.columns[term]
             labels = [self._label(part.subject, part.category) for part in parts]
             return " × ".join(own or part.name for own, part in zip(labels, parts, strict=True)) * any(labels)
-        name, _, code = term.partition("=")
-        return self.variables.get(term) or self._label(name, code)
+        return self._label(*self.answers[term]) if term in self.answers else self.variables.get(term, "")
 
     def category(self, variable: str, code: Any) -> str:
         """The label of one value; empty if there is none."""
@@ -88,17 +91,18 @@ def sections(
         if (rows := tidy[blocks == block]).empty:
             continue
         remark = remarks.get(block, "")
-        if block.startswith("item") or block == "share_within":
-            table = _by_class(informative_rows(rows), "cluster_class" if block == "share_within" else "term")
+        if block in BY_CLASS:
+            table = _by_class(informative_rows(rows, wording), "cluster_class" if block == "share_within" else "term")
             if len(table) > MOST_ITEM_ROWS:
                 remark = f"{len(table) - MOST_ITEM_ROWS:,} more rows are in tidy()."
                 table = table[:MOST_ITEM_ROWS]
         else:
-            table = _by_parameter(rows, block, ratios.get(block))
+            table = _by_parameter(rows, block, ratios.get(block), wording)
         if "term" in table:
             table["label"] = [(isinstance(term, str) and wording(term)) or None for term in table["term"]]
+        heading = f"{title} (SE)" if block in ITEMS else title
         empty = [name for name in table if table[name].isna().all() and name != "estimate"]
-        found.append(Section(title, table.drop(columns=empty).rename(columns=HEADINGS), remark, block))
+        found.append(Section(heading, table.drop(columns=empty).rename(columns=HEADINGS), remark, block))
     return tuple(found)
 
 
@@ -115,21 +119,21 @@ def _with_se(estimate: float, se: float) -> str:
     return f"{text} ({number(se)})" if np.isfinite(se) else text
 
 
-def informative_rows(rows: pd.DataFrame) -> pd.DataFrame:
+def informative_rows(rows: pd.DataFrame, wording: Wording) -> pd.DataFrame:
     """Of a binary item, only the second category."""
-    if (rows["block"] != "item").any():
-        return rows
-    terms = rows["term"].drop_duplicates()
-    items = terms.str.rpartition("=")[0]
-    return rows[~rows["term"].isin(terms[(items.map(items.value_counts()) == 2) & ~items.duplicated()])]
+    terms: dict[str, list[str]] = {}
+    for term, (item, _) in wording.answers.items():
+        terms.setdefault(item, []).append(term)
+    implied = [own[0] for own in terms.values() if len(own) == 2]
+    return rows[~((rows["block"] == "item") & rows["term"].isin(implied))]
 
 
-def _by_parameter(rows: pd.DataFrame, block: str, ratio: str | None) -> pd.DataFrame:
+def _by_parameter(rows: pd.DataFrame, block: str, ratio: str | None, wording: Wording) -> pd.DataFrame:
     table = rows.drop(columns="block")
     if block in UNTESTED:
         table = table.drop(columns=["df", "p_value"])
     if block == "variance":
-        table = table.assign(**_spreads(rows))
+        table = table.assign(**_spreads(rows, wording))
     if ratio:
         with np.errstate(over="ignore"):
             table[ratio] = np.exp(rows["estimate"].where(rows["term"] != "Intercept"))
@@ -151,18 +155,15 @@ def _class_heading(label: Any) -> str:
     return label if isinstance(label, str) else f"class {label}"
 
 
-def _spreads(rows: pd.DataFrame) -> dict[str, list[float]]:
+def _spreads(rows: pd.DataFrame, wording: Wording) -> dict[str, list[float]]:
     """The SD beside each variance, and the correlation beside each covariance."""
-    keys = list(zip(rows["group"], rows["latent_class"].astype(str), rows["term"].fillna(""), strict=True))
+    classes = [None if pd.isna(own) else own for own in rows["latent_class"]]
+    keys = list(zip(rows["group"], rows["term"].fillna(""), classes, strict=True))
     values = dict(zip(keys, rows["estimate"], strict=True))
-    # A covariance names a class's own effect as in time[2], and is in no class itself.
-    values |= {(group, "<NA>", f"{term}[{latent}]"): value for (group, latent, term), value in values.items()}
     sds, correlations = [], []
-    for group, latent, term in keys:
-        cuts = [(term[:at], term[at + 1 :]) for at, character in enumerate(term) if character == ","]
-        pairs = [[values.get((group, latent, part), np.nan) for part in cut] for cut in cuts]
-        products = [a * b for a, b in pairs if np.isfinite(a * b)]
-        value = values[group, latent, term]
-        sds.append(np.nan if products else abs(value) ** 0.5)
-        correlations.append(value / products[0] ** 0.5 if products and products[0] > 0 else np.nan)
+    for (group, term, latent_class), value in zip(keys, rows["estimate"], strict=True):
+        pair = wording.pairs.get(term, ())
+        product = np.prod([values[group, effect, latent_class if own is None else own] for effect, own in pair])
+        sds.append(np.nan if pair else abs(value) ** 0.5)
+        correlations.append(value / product**0.5 if pair and product > 0 else np.nan)
     return {"sd": sds, "corr": correlations}

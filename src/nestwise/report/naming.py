@@ -1,6 +1,6 @@
 """Terms and parameters as a paper would name them, in the labels that came with the data."""
 
-from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -60,9 +60,8 @@ def term_name(term: str, wording: Wording) -> str:
 def parameter_names(tidy: pd.DataFrame, wording: Wording, *, nouns: bool = True) -> list[str]:
     """A name for each tidy row. Without ``nouns``, a heading is expected to say what the block is."""
     names = []
-    effects = _effects(tidy, wording)
     for block, group, latent_class, cluster_class, term in tidy[KEYS].itertuples(index=False):
-        name = _subject(block, term if isinstance(term, str) else "", wording, effects)
+        name = _subject(block, term if isinstance(term, str) else "", wording)
         if nouns and block in NOUNS:
             name = ": ".join(filter(None, (NOUNS[block], name)))
         where = ", ".join(
@@ -72,31 +71,29 @@ def parameter_names(tidy: pd.DataFrame, wording: Wording, *, nouns: bool = True)
     return names
 
 
-def _subject(block: Any, term: str, wording: Wording, effects: Mapping[str, str]) -> str:
+def stored_names(rows: pd.DataFrame) -> list[str]:
+    """For a study's rows. They outlive their fits, so a covariance is known by the variances that could make it."""
+    variances = rows.loc[rows["block"] == "variance", ["term", "latent_class"]].drop_duplicates()
+    effects = [(term, None) for term in variances["term"]] + list(variances.dropna().itertuples(index=False, name=None))
+    plain = Wording()
+    pairs = {
+        ",".join(_effect_name(term, own, plain) for term, own in pair): pair for pair in product(effects, repeat=2)
+    }
+    return parameter_names(rows, Wording(pairs=pairs))
+
+
+def _subject(block: Any, term: str, wording: Wording) -> str:
     if block == "residual":
         return "Residual variance" + f" at {term}" * bool(term)
+    if block == "variance" and term in wording.pairs:
+        return f"Covariance: {', '.join(_effect_name(*effect, wording) for effect in wording.pairs[term])}"
     if block == "variance":
-        pair = _covaried(term, effects)
-        return f"Covariance: {', '.join(pair)}" if pair else f"Variance: {term_name(term, wording)}"
-    if block == "item":
-        item, _, code = term.partition("=")
-        return f"{variable_name(item, wording)} = {category_name(item, code, wording)}"
+        return f"Variance: {term_name(term, wording)}"
+    if block == "item" and term in wording.answers:
+        item, category = wording.answers[term]
+        return f"{variable_name(item, wording)} = {category_name(item, category, wording)}"
     return term_name(term, wording)
 
 
-def _covaried(term: str, effects: Mapping[str, str]) -> list[str]:
-    """The two effects whose names make that of a covariance; none for a variance. A name may hold commas."""
-    for first in effects:
-        if term.startswith(f"{first},") and (second := term[len(first) + 1 :]) in effects:
-            return [effects[first], effects[second]]
-    return []
-
-
-def _effects(tidy: pd.DataFrame, wording: Wording) -> dict[str, str]:
-    """How to show each name that a covariance can have for an effect. A class's own is named as in ``time[2]``."""
-    effects = {name: term_name(name, wording) for name in wording.columns}
-    for term, latent_class in tidy.loc[tidy["block"] == "variance", ["term", "latent_class"]].itertuples(index=False):
-        effects[term] = term_name(term, wording)
-        if pd.notna(latent_class):
-            effects[f"{term}[{latent_class}]"] = f"{effects[term]}[{latent_class}]"
-    return effects
+def _effect_name(term: str, latent_class: Any, wording: Wording) -> str:
+    return term_name(term, wording) + ("" if latent_class is None else f"[{latent_class}]")

@@ -20,6 +20,7 @@ from nestwise.inference.derived import COLUMNS, evaluated
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.spec import BayesSpec
+from nestwise.notes import Code, Note
 from nestwise.parameters.names import Label, Parameters, Range
 from nestwise.results.result import Result
 from nestwise.syntax.expressions import Expression
@@ -133,25 +134,44 @@ class BayesFit(Result, Generic[M]):
             return self.model.simulate(rng.choice(self.posterior.theta), rng)
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         notes = []
         prior = self.posterior.variance_prior
         top = self.sample.levels[-1]
         if not self.converged:
             worst = self.diagnostics["ess_bulk"].fillna(0).idxmin()
             notes.append(
-                f"The chains have not converged: R-hat must be under {chains.LARGEST_R_HAT} and both effective sample "
-                f"sizes at least {chains.SMALLEST_ESS}. The slowest parameter is {worst}. Ask for more draws."
+                Note(
+                    Code.NOT_CONVERGED,
+                    f"The chains have not converged: R-hat must be under {chains.LARGEST_R_HAT} and both effective "
+                    f"sample sizes at least {chains.SMALLEST_ESS}. The slowest parameter is {worst}. Ask for more "
+                    "draws.",
+                )
             )
         if self.posterior.pressed:
-            notes.append(f"A variance presses against the upper limit of the prior {prior.text}. Raise the limit.")
+            notes.append(
+                Note(
+                    Code.PRIOR_LIMIT,
+                    f"A variance presses against the upper limit of the prior {prior.text}. Raise the limit.",
+                )
+            )
         if swamped := self._swamped():
             notes.append(
-                f"In these units the prior {prior.text} is not vague: it outweighs the data on {swamped[0]}. If that "
-                "is not intended, use 'half_t', which adapts to the units."
+                Note(
+                    Code.STRONG_PRIOR,
+                    f"In these units the prior {prior.text} is not vague: it outweighs the data on {swamped[0]}. If "
+                    "that is not intended, use 'half_t', which adapts to the units.",
+                    swamped[0].name,
+                )
             )
         if len(top) < FEW_CLUSTERS:
-            notes.append(f"With {len(top)} values of {top.name} the prior matters; prior_sensitivity() shows how much.")
+            notes.append(
+                Note(
+                    Code.PRIOR_MATTERS,
+                    f"With {len(top)} values of {top.name} the prior matters; prior_sensitivity() shows how much.",
+                    top.name,
+                )
+            )
         return (
             *notes,
             *self._barely_identified(),
@@ -169,7 +189,7 @@ class BayesFit(Result, Generic[M]):
             if label.range is Range.VARIANCE and from_prior > label.units * self.posterior.values[..., c].mean() / 2
         ]
 
-    def _barely_identified(self) -> list[str]:
+    def _barely_identified(self) -> list[Note]:
         """Notes on the effects of latent means whose posterior is over half as wide as their default prior."""
         notes = []
         given = self.spec.coefficient_prior or {}
@@ -181,8 +201,13 @@ class BayesFit(Result, Generic[M]):
                 and self.posterior.values[..., c].std() > prior[1] / 2
             ):
                 notes.append(
-                    f"The data say little about the between and contextual effects of {label.term}, which has too "
-                    f"little variance between values of {self.sample.levels[0].name}: they mostly reflect the prior."
+                    Note(
+                        Code.MOSTLY_PRIOR,
+                        f"The data say little about the between and contextual effects of {label.term}, which has too "
+                        f"little variance between values of {self.sample.levels[0].name}: they mostly reflect the "
+                        "prior.",
+                        label.name,
+                    )
                 )
         return notes
 

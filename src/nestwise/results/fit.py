@@ -20,6 +20,7 @@ from nestwise.inference.effects import Predicted, predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.pooling import pool
 from nestwise.inference.wald import wald_test
+from nestwise.notes import Code, Note
 from nestwise.options import check_options
 from nestwise.parameters.names import Parameters
 from nestwise.report.summary import Table
@@ -28,7 +29,6 @@ from nestwise.results.result import Result
 from nestwise.syntax.expressions import Expression
 
 FEW_CLUSTERS = 20
-OPENING = 25  # notes that begin with the same so many characters say the same, with other numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,35 +140,45 @@ class Fit(Result, Generic[M]):
             return self.model.simulate(self.estimates[0].optimum.theta, np.random.default_rng(seed))
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         first = self.estimates[0]
         notes = []
         if not self.converged:
-            notes.append("The search did not converge. Do not report these estimates; try a simpler model.")
+            notes.append(
+                Note(
+                    Code.NOT_CONVERGED,
+                    "The search did not converge. Do not report these estimates; try a simpler model.",
+                )
+            )
         if reached := self.bounds_reached:
             notes.append(
-                f"The estimates lie on the bound of {listed([repr(text) for text in reached])}. Errors are those of "
-                "the model in which that is an equation."
+                Note(
+                    Code.BOUND_REACHED,
+                    f"The estimates lie on the bound of {listed([repr(text) for text in reached])}. Errors are those "
+                    "of the model in which that is an equation.",
+                )
             )
         if first.root is None:
-            notes.append(f"Standard errors are not computed for more than {MOST_PARAMETERS:,} parameters.")
+            notes.append(
+                Note(Code.NO_ERRORS, f"Standard errors are not computed for more than {MOST_PARAMETERS:,} parameters.")
+            )
         with computing():
             notes += _notes_on(first, self.quantities)
             notes += self._notes_on_later_data_sets(notes)
         return (*notes, *self._notes_on_replicates(), *self._notes_on_sampling_units())
 
-    def _notes_on_later_data_sets(self, given: list[str]) -> list[str]:
+    def _notes_on_later_data_sets(self, given: list[Note]) -> list[Note]:
         """Only what has not been said yet."""
         notes = []
-        said = {note[:OPENING] for note in given}
+        said = {(note.code, note.subject) for note in given}
         for number, estimate in enumerate(self.estimates[1:], 2):
             for note in _notes_on(estimate, estimate.parameters):
-                if note[:OPENING] not in said:
-                    said.add(note[:OPENING])
-                    notes.append(f"In data set {number}: {note}")
+                if (note.code, note.subject) not in said:
+                    said.add((note.code, note.subject))
+                    notes.append(Note(note.code, f"In data set {number}: {note}", note.subject))
         return notes
 
-    def _notes_on_replicates(self) -> Iterator[str]:
+    def _notes_on_replicates(self) -> Iterator[Note]:
         first = self.estimates[0]
         if first.replicates is None:
             return
@@ -176,26 +186,40 @@ class Fit(Result, Generic[M]):
         if first.jackknifed:
             if failed:
                 yield (
-                    f"Without one sampling unit the model could not be fitted, in {count(failed, 'case')}. Some "
-                    "parameter rests on that unit alone, and its error cannot be judged from the other units."
+                    Note(
+                        Code.FAILED_REFITS,
+                        f"Without one sampling unit the model could not be fitted, in {count(failed, 'case')}. Some "
+                        "parameter rests on that unit alone, and its error cannot be judged from the other units.",
+                    )
                 )
             return
         if np.allclose(first.replicates.theta, first.optimum.theta, atol=1e-4):
-            yield "The replicate weights all give the full-sample estimates, so they say nothing about the errors."
+            yield Note(
+                Code.IDLE_REPLICATES,
+                "The replicate weights all give the full-sample estimates, so they say nothing about the errors.",
+            )
         if failed:
-            yield f"{count(failed, 'replicate')} could not be fitted. The errors rest on the others."
+            yield Note(
+                Code.FAILED_REFITS, f"{count(failed, 'replicate')} could not be fitted. The errors rest on the others."
+            )
 
-    def _notes_on_sampling_units(self) -> Iterator[str]:
+    def _notes_on_sampling_units(self) -> Iterator[Note]:
         if not self.estimates[0].design_based or self.model.weighting.replication:
             return
         units = self.model.weighting.units
         if lonely := int((units.per_stratum == 1).sum()):
             yield (
-                f"{count(lonely, 'stratum has', 'strata have')} one sampling unit, which is compared with the "
-                "mean of all units. That makes the errors a little too large; merging strata avoids it."
+                Note(
+                    Code.LONELY_UNITS,
+                    f"{count(lonely, 'stratum has', 'strata have')} one sampling unit, which is compared with the "
+                    "mean of all units. That makes the errors a little too large; merging strata avoids it.",
+                )
             )
         if len(units.occupied) < FEW_CLUSTERS and not self.estimates[0].jackknifed:
-            yield f"Sandwich errors from only {len(units.occupied)} units tend to be too small. Use se='jackknife'."
+            yield Note(
+                Code.FEW_UNITS,
+                f"Sandwich errors from only {len(units.occupied)} units tend to be too small. Use se='jackknife'.",
+            )
 
     @property
     def _objective(self) -> str:
@@ -208,15 +232,19 @@ class Fit(Result, Generic[M]):
         sentences = [*first.model.sentences(), *weight_sentences(first.model.weighting), *error_sentences(first)]
         return sentences if self.converged else [*sentences, "The estimation did not converge."]
 
-    def _facts(self) -> list[tuple[str, str]]:
-        first, weighting = self.estimates[0], self.model.weighting
-        errors = first.describe_errors()
+    @property
+    def _errors(self) -> str:
+        """How the errors were found."""
+        errors = self.estimates[0].describe_errors()
         if len(self.estimates) > 1:
-            kind = "plausible values" if weighting.survey.plausible_values else "imputations"
+            kind = "plausible values" if self.model.weighting.survey.plausible_values else "imputations"
             errors += f"; pooled over {len(self.estimates)} {kind} by Rubin's rules"
-        return [*weighting.facts(), *first.model.facts(first.optimum), ("Errors", f"{errors}; 95% intervals")]
+        return f"{errors}; 95% intervals"
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [*self.model.weighting.facts(), *self.model.facts(self.estimates[0].optimum), ("Errors", self._errors)]
 
 
-def _notes_on(estimate: Estimate[Any], quantities: Quantities) -> list[str]:
+def _notes_on(estimate: Estimate[Any], quantities: Quantities) -> list[Note]:
     model = estimate.model
     return [*model.design_notes, *table.cautions(quantities), *model.notes(estimate.optimum), *model.sample.notes()]

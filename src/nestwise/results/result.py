@@ -18,6 +18,7 @@ from nestwise.errors import InputError, some
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 from nestwise.inference.spec import Spec
+from nestwise.notes import Note
 from nestwise.options import check_options, checked, require_known, require_level
 from nestwise.parameters.names import Parameters
 from nestwise.report.estimates import Part, Wording, sections
@@ -70,7 +71,7 @@ class Result(Printable):
         raise NotImplementedError
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What a careful analyst should know about this fit."""
         raise NotImplementedError
 
@@ -96,7 +97,10 @@ class Result(Printable):
             name: [Part(piece.name, piece.subject, piece.category) for piece in column.pieces]
             for name, column in self.model.design_columns.items()
         }
-        return Wording.of(self.sample.frame, parts)
+        labels = self.model.table.labels
+        pairs = {label.term: label.pair for label in labels if label.pair}
+        answers = {label.term: label.answer for label in labels if label.answer}
+        return Wording.of(self.sample.frame, columns=parts, pairs=pairs, answers=answers)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row per parameter, with an interval at the given level."""
@@ -231,8 +235,7 @@ class Result(Printable):
 
     def _outcome_labels(self) -> list[tuple[str, str]]:
         """The labels of the other variables are in the tables."""
-        left = self.spec.model.partition("~")[0] if isinstance(self.spec.model, str) else ""
-        label = Wording.of(self.sample.frame).variables.get(left.strip())
+        label = Wording.of(self.sample.frame).variables.get(self.spec.outcome or "")
         return [("Outcome", label)] if label else []
 
     def summary(self) -> Summary:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.analysis.three_step.assignment import Assignment
-from nestwise.analysis.three_step.corrections import Logits, Means, Outcome, ThirdStep, units_used
+from nestwise.analysis.three_step.corrections import Logits, Means, Outcome, ThirdStep
 from nestwise.analysis.three_step.outside import outside_variables
 from nestwise.arrays import Floats
 from nestwise.engine.numerics.compiled import computing
@@ -21,6 +21,7 @@ from nestwise.inference.pooling import pool
 from nestwise.inference.wald import error_df, joint_test
 from nestwise.models.mixtures.classes import ClassOptions
 from nestwise.models.mixtures.result import MixtureFit
+from nestwise.notes import Code, Note
 from nestwise.options import checked
 from nestwise.parameters.names import Parameters
 from nestwise.report.estimates import HEADINGS
@@ -84,7 +85,7 @@ def class_predictors(
     estimates = third.tidy()
     estimates["odds_ratio"] = np.exp(estimates["estimate"].where(estimates["term"] != "Intercept"))
     noun = "cluster class" if clusters else "class"
-    facts = ("Units", units_used(third.model.complete)), ("Logits", f"against {noun} {labels.names[labels.reference]}")
+    facts = ("Units", third.model.complete.rows_used), ("Logits", f"against {noun} {labels.names[labels.reference]}")
     title = f"Predictors of {noun}, by three-step ML"
     return ThreeStep(
         title, _at_level(estimates, clusters), *_comparisons(third), (*facts, _errors(third)), _notes(fit, third)
@@ -140,13 +141,15 @@ def _fitted(
 
 
 def _errors(third: Fit[Any]) -> tuple[str, str]:
-    return "Errors", f"{dict(third._facts())['Errors']}; they allow for the first step"
+    return "Errors", f"{third._errors}; they allow for the first step"
 
 
 def _notes(fit: MixtureFit[Any], third: Fit[Any]) -> tuple[str, ...]:
     if fit.converged:
         return third.notes
-    return "The search for the classes did not converge. Do not report these estimates.", *third.notes
+    return Note(
+        Code.NOT_CONVERGED, "The search for the classes did not converge. Do not report these estimates.", "classes"
+    ), *third.notes
 
 
 def _comparisons(third: Fit[Any]) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -28,6 +28,7 @@ from nestwise.inference.model import Model
 from nestwise.models.mixtures.blocks import logit_blocks
 from nestwise.models.mixtures.classes import Classes, ClassOptions
 from nestwise.models.mixtures.labels import Labels
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import Block
 from nestwise.parameters.names import Parameters
 
@@ -163,16 +164,20 @@ class Means(ThirdStep):
                 found.add("distal", values, latent_class=name, term=own.term)
         return found
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         notes = []
         for outcome, means in zip(self.distal, self.corrected(optimum.theta[None]), strict=True):
             if outcome.sample.dropped:
-                notes.append(f"{outcome.name}: {units_used(outcome.sample)}.")
+                notes.append(Note(Code.ROWS_DROPPED, f"{outcome.name}: {outcome.sample.rows_used}.", outcome.name))
             notes += outcome.sample.notes()
             if not np.allclose(means, means.clip(*outcome.bounds), rtol=0):
                 notes.append(
-                    f"The correction took {outcome.name} beyond its possible range in some class, where it is set to "
-                    "the nearest possible value."
+                    Note(
+                        Code.OUT_OF_RANGE,
+                        f"The correction took {outcome.name} beyond its possible range in some class, where it is set "
+                        "to the nearest possible value.",
+                        outcome.name,
+                    )
                 )
         return notes
 
@@ -230,8 +235,12 @@ class Logits(ThirdStep):
         logits = np.insert(logits, self.classes.labels.reference, 0.0, axis=1)
         return [ByClass(column.term_name, column.name, logits[:, :, c]) for c, column in enumerate(columns) if c]
 
-    def notes(self, optimum: Optimum) -> list[str]:
-        notes = [] if optimum.converged else ["The search did not converge. Do not report these estimates."]
+    def notes(self, optimum: Optimum) -> list[Note]:
+        notes = (
+            []
+            if optimum.converged
+            else [Note(Code.NOT_CONVERGED, "The search did not converge. Do not report these estimates.")]
+        )
         return notes + self.complete.notes()
 
 
@@ -243,7 +252,3 @@ def _passed_on(step: Assignment, function: Callable[[Classification], Floats]) -
         return np.array([function(Classification(point.reshape(errors.shape), weights)) for point in points])
 
     return step.influence @ differences(at, errors.ravel(), np.ones(errors.size, bool))[1]
-
-
-def units_used(sample: Sample) -> str:
-    return dict(sample.facts())["Rows"]

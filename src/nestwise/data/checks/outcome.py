@@ -11,6 +11,7 @@ import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.errors import InputError
+from nestwise.notes import Code, Note
 
 # In simulated growth curves of one class, cut off at a floor, BIC chose two classes in none of six samples with 2% of
 # the values there, in one with 5%, and in all with 10%.
@@ -51,7 +52,7 @@ class Heap(NamedTuple):
         return f"is heaped at {place}: {self.share:.0%} of its values are {self.value:g}"
 
 
-def require_normal_curves(name: str, y: Floats, trend: Floats, person: Ints) -> list[str]:
+def require_normal_curves(name: str, y: Floats, trend: Floats, person: Ints) -> list[Note]:
     """Refuse an outcome that cannot be split into classes of normal curves. Returns notes on a doubtful one.
 
     ``trend`` is each row's prediction from the fixed effects.
@@ -81,7 +82,7 @@ def require_normal_curves(name: str, y: Floats, trend: Floats, person: Ints) -> 
     return [_doubt(name, shape) for shape in shapes]
 
 
-def require_normal_item(name: str, answers: Floats) -> list[str]:
+def require_normal_item(name: str, answers: Floats) -> list[Note]:
     """The same for a continuous item of a latent profile analysis, with NaN where it is missing."""
     answers = answers[~np.isnan(answers)]
     values, counts = _tally(answers)
@@ -104,8 +105,10 @@ def require_normal_item(name: str, answers: Floats) -> list[str]:
     return [_doubt(name, shape) for shape in shapes]
 
 
-def _doubt(name: str, shape: object) -> str:
-    return f"{name} {shape}. Some classes may describe that shape, and not a kind of person."
+def _doubt(name: str, shape: object) -> Note:
+    return Note(
+        Code.NOT_NORMAL, f"{name} {shape}. Some classes may describe that shape, and not a kind of person.", name
+    )
 
 
 def _tally(y: Floats) -> tuple[Floats, Ints]:

@@ -16,6 +16,7 @@ from nestwise.data.formula.interactions import gaps, overlaps
 from nestwise.data.formula.terms import RandomTerm, Term, term_name, variables
 from nestwise.data.frame import Columns
 from nestwise.errors import InputError, some
+from nestwise.notes import Code, Note
 
 MOST_COLUMNS = 1000
 TRIAL_ROWS = 2000  # columns that are independent in so many rows are so in all, and the others need no look
@@ -54,7 +55,7 @@ class Design:
     columns: tuple[Column, ...]
     memory: dict[Any, Any] = field(repr=False)
     left_out: dict[int, Floats] = field(default_factory=dict, repr=False)  # see ``dependencies``
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -165,7 +166,13 @@ class Recipe:
                     continue
                 names = some(design.names[c] for c in dependent)
                 cause = gap.cause or "the categories add up to what other terms hold already"
-                notes.append(f"In {term_name(term)}, {cause}. That leaves no coefficient for {names}.")
+                notes.append(
+                    Note(
+                        Code.EMPTY_CELLS,
+                        f"In {term_name(term)}, {cause}. That leaves no coefficient for {names}.",
+                        term_name(term),
+                    )
+                )
             left_out += dependent
         kept = [c for c in range(len(self)) if c not in left_out]
         self.parts = [self.parts[c] for c in kept]

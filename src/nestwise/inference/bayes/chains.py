@@ -12,7 +12,7 @@ from nestwise.engine.numerics.compiled import in_parallel
 WARM_UP, FIRST_DRAWS, MOST_DRAWS = 200, 1000, 64_000  # per chain
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
 WORK_AT_ONCE = 10**8  # so that an interrupt is noticed
-ABREAST = 4  # chains that run in the lanes of one vector
+LANES = 4  # chains that run in the lanes of one vector
 LIGHT = 20_000  # if a sweep costs more, its own units fill the lanes, and each chain has a thread
 
 
@@ -38,9 +38,9 @@ def adequate(diagnostics: Floats) -> bool:
 
 def sample(sampler: Chain, chains: int, draws: int | None, seed: int | None) -> Iterator[Floats]:
     """The draws (chains, draws, any). Unless their number is given, twice as many follow for as long as are wanted."""
-    abreast = ABREAST if sampler.cost < LIGHT else 1
-    generators = np.random.default_rng(seed or 0).spawn(-(-chains // abreast))
-    groups = [(rng, np.column_stack([sampler.start(rng) for _ in range(abreast)])) for rng in generators]
+    lanes = LANES if sampler.cost < LIGHT else 1
+    generators = np.random.default_rng(seed or 0).spawn(-(-chains // lanes))
+    groups = [(rng, np.column_stack([sampler.start(rng) for _ in range(lanes)])) for rng in generators]
 
     def run(size: int) -> Floats:
         parts = in_parallel(lambda group: sampler.run(group[0], group[1], size).transpose(2, 0, 1), groups)

@@ -23,6 +23,7 @@ from nestwise.models.contextual import latent_rows
 from nestwise.models.contextual.joint import Joint
 from nestwise.models.contextual.structure import PERSON, Slope, Structure, explained, level_covariances, role_of
 from nestwise.models.linear import with_outcome
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
     Block,
     Computed,
@@ -314,14 +315,18 @@ class LatentModel(Model):
         drawn = {name: self.sample.columns.scatter(values[self.joint.names.index(name)]) for name in self.context}
         return with_outcome(self.sample, self.joint.formula, values[-1]).assign(**drawn)
 
-    def cautions(self) -> list[str]:
+    def cautions(self) -> list[Note]:
         return [
-            f"{name} has cluster means that are determined by {some(copies)}, so its contextual effect is not "
-            f"identified. Remove {some(copies)} from the formula: context already gives those means an effect."
+            Note(
+                Code.NOT_IDENTIFIED,
+                f"{name} has cluster means that are determined by {some(copies)}, so its contextual effect is not "
+                f"identified. Remove {some(copies)} from the formula: context already gives those means an effect.",
+                name,
+            )
             for name, copies in self.joint.copies.items()
         ]
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         notes = self.cautions()
         level = self.sample.levels[0]
         for found in self._unreliable(optimum.theta):
@@ -329,14 +334,22 @@ class LatentModel(Model):
                 continue
             if found.negligible:
                 notes.append(
-                    f"{found.name} has no more variance between values of {level.name} than chance gives (its means "
-                    f"have reliability {found.value:.2f}), so its contextual effect is not identified, and the "
-                    f"between-level estimates are left blank. Remove {found.name} from context, or use "
-                    "means='observed' or method='bayes'."
+                    Note(
+                        Code.NOT_IDENTIFIED,
+                        f"{found.name} has no more variance between values of {level.name} than chance gives (its "
+                        f"means have reliability {found.value:.2f}), so its contextual effect is not identified, and "
+                        f"the between-level estimates are left blank. Remove {found.name} from context, or use "
+                        "means='observed' or method='bayes'.",
+                        found.name,
+                    )
                 )
             elif found.low:
                 notes.append(
-                    f"The cluster means of {found.name} have a reliability of only {found.value:.2f}, so its between "
-                    "and contextual effects are unstable. method='bayes' gives sounder intervals."
+                    Note(
+                        Code.UNRELIABLE_MEANS,
+                        f"The cluster means of {found.name} have a reliability of only {found.value:.2f}, so its "
+                        "between and contextual effects are unstable. method='bayes' gives sounder intervals.",
+                        found.name,
+                    )
                 )
         return notes

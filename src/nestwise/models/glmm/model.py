@@ -21,6 +21,7 @@ from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
 from nestwise.inference.totals import total_deviations
 from nestwise.models.integrated import IntegratedModel
 from nestwise.models.linear import Linear
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
     Block,
     places_of,
@@ -207,16 +208,24 @@ class GeneralisedModel(IntegratedModel):
             return f"{name} counts the events: {tally}"
         return f"the event is {name} = {plain(self.categories[1])}: {tally}"
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         level, seen = self.sample.levels[0], self.seen
         notes = super().notes(optimum)
         if self.categories is not None and list(self.categories) == [1, 2]:
             name = self.linear.formula.outcome.text
             notes.append(
-                f"{name} is coded 1 and 2, and 2 is taken as the event. If 1 is, write I({name} == 1) as the outcome."
+                Note(
+                    Code.EVENT_CODING,
+                    f"{name} is coded 1 and 2, and 2 is taken as the event. If 1 is, write I({name} == 1) as the "
+                    "outcome.",
+                    name,
+                )
             )
         if empty := int((np.add.reduceat(seen.y, level.offsets[:-1]) == 0).sum()):
             notes.append(
-                f"{count(empty, 'cluster has', 'clusters have')} no events. They are kept, with shrunken effects."
+                Note(
+                    Code.NO_EVENTS,
+                    f"{count(empty, 'cluster has', 'clusters have')} no events. They are kept, with shrunken effects.",
+                )
             )
         return notes

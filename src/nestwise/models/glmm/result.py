@@ -11,6 +11,7 @@ import pandas as pd
 from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import InputError
 from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.notes import Code, Note
 from nestwise.report.summary import Table
 from nestwise.results.fit import Fit
 from nestwise.results.levels import WithLevels
@@ -36,12 +37,12 @@ class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
         return Table.of(tests, "Overdispersion")
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         if self.model.binary or (test := self.overdispersion().mean())["p_value"] >= 0.01 or not test["ratio"] > 1.2:
             return super().notes
         note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
         remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
-        return (*super().notes, note + remedy)
+        return (*super().notes, Note(Code.OVERDISPERSED, note + remedy))
 
     def _ratios(self) -> dict[str, str]:
         return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}

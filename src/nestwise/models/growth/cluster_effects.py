@@ -17,6 +17,7 @@ from nestwise.errors import InputError
 from nestwise.inference.model import Effect
 from nestwise.models.linear import RandomPart
 from nestwise.models.mixtures.labels import Labels
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
     Block,
     Computed,
@@ -52,9 +53,9 @@ class ClusterEffects:
                 "cluster_effects needs cluster-level random terms in the formula, such as (time | school)."
             )
         kinds = _kinds(part, asked, classes)
-        felt = [_felt(kind, classes) for kind in kinds]
-        pattern: Floats = np.hstack([np.empty((classes, 0)), *felt])
-        term = np.repeat(np.arange(len(kinds)), [own.shape[1] for own in felt])
+        patterns = [_loading_pattern(kind, classes) for kind in kinds]
+        pattern: Floats = np.hstack([np.empty((classes, 0)), *patterns])
+        term = np.repeat(np.arange(len(kinds)), [own.shape[1] for own in patterns])
         factor = CholeskyPattern(tuple(part.factor.blocks[t] for t in term))
         pivots = _pivots(part, kinds, weighting)
         pivoting = _pivoting(part, pivots)
@@ -128,9 +129,14 @@ class ClusterEffects:
         """The effects that have no variance, and so no loadings."""
         return self.class_loadings.scaled & ~self.class_loadings.root(blocks)[0].any(axis=1)
 
-    def notes_on_loadings(self, blocks: Blocks) -> list[str]:
+    def notes_on_loadings(self, blocks: Blocks) -> list[Note]:
         return [
-            f"The {self.part.names[t]} effect of {self.part.level.name} has no variance, so its loadings are blank."
+            Note(
+                Code.BLANK_LOADINGS,
+                f"The {self.part.names[t]} effect of {self.part.level.name} has no variance, so its loadings are "
+                "blank.",
+                self.part.names[t],
+            )
             for t in self.term[self._absent(blocks)]
         ]
 
@@ -141,7 +147,7 @@ class ClusterEffects:
         text = f"effects on slopes part the classes from {', '.join(moved)}; the intercept's variance is that there"
         return [(f"Effects of {self.part.level.name}", text)]
 
-    def notes_on_origins(self, columns: Columns) -> list[str]:
+    def notes_on_origins(self, columns: Columns) -> list[Note]:
         """A slope that is not correlated with an intercept turns where its variable is 0, as the formula says."""
         part = self.part
         at_zero = [t for t in _reaching_apart(part, self.kinds) if not _with_intercept(part, t)]
@@ -154,9 +160,13 @@ class ClusterEffects:
             low, high = matrix[t].min(), matrix[t].max()
             if max(low, -high) > high - low:
                 notes.append(
-                    f"{name} runs from {low:g} to {high:g}, but the formula has a cluster's effect on its slope start "
-                    f"from {name} = 0. So far from the data, that distorts the loadings and the value added. Centre "
-                    f"{name} at the first wave, or write ({name} | {part.level.name})."
+                    Note(
+                        Code.DISTANT_ORIGIN,
+                        f"{name} runs from {low:g} to {high:g}, but the formula has a cluster's effect on its slope "
+                        f"start from {name} = 0. So far from the data, that distorts the loadings and the value "
+                        f"added. Centre {name} at the first wave, or write ({name} | {part.level.name}).",
+                        name,
+                    )
                 )
         return notes
 
@@ -232,7 +242,7 @@ def _kinds(part: RandomPart, asked: dict[str, Any], classes: int) -> tuple[Any, 
     return tuple(asked.get(name, "shared" if name == "Intercept" else "scaled") for name in part.names)
 
 
-def _felt(kind: Any, classes: int) -> Floats:
+def _loading_pattern(kind: Any, classes: int) -> Floats:
     """Which classes feel each of a term's effects: (classes, effects)."""
     if kind == "separate":
         return np.eye(classes)

@@ -20,6 +20,7 @@ from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
 from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.linear import Linear, combination
 from nestwise.models.mixtures.model import MixtureModel
+from nestwise.notes import Note
 from nestwise.parameters.blocks import (
     Block,
     Coefficients,
@@ -286,7 +287,7 @@ class GrowthModel(MixtureModel):
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
         return [*self.cluster_effects.facts(), *super().facts(optimum)]
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         blocks = self.mixture.layout.split(optimum.theta[None])
         effects = self.cluster_effects
         own = effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)

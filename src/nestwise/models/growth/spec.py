@@ -29,6 +29,7 @@ from nestwise.models.growth.result import GrowthFit
 from nestwise.models.linear import Linear, RandomPart, needed, outcome_of
 from nestwise.models.mixtures.classes import Classes, ClassOptions
 from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.notes import Note
 from nestwise.options import checked
 
 MOST_RESIDUAL_GROUPS = 60
@@ -226,7 +227,7 @@ def _subset(formula: Formula, text: str, option: str) -> tuple[Term, ...]:
     return tuple(known[frozenset(term)] for term in terms)
 
 
-def _require_normal(linear: Linear) -> list[str]:
+def _require_normal(linear: Linear) -> list[Note]:
     sample = linear.sample
     outcome = outcome_of(linear.formula, sample.frame)
     person = np.repeat(np.arange(sample.n_persons), sample.levels[0].sizes)

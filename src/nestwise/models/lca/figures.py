@@ -28,10 +28,8 @@ def profiles(fit: Any, *, items: list[str] | None = None, standardize: bool | No
         raise InputError("Name at least one item to plot.")
     chosen = list(dict.fromkeys(items or every[:MOST_ITEMS]))
     names = sized_names(tidy)
-    about = {
-        term: (item, category_name(item, term[len(item) + 1 :], wording))
-        for term, item in zip(coding.terms, np.repeat(list(coding.categories), coding.sizes).tolist(), strict=True)
-    } | {item: (item, "") for item in coding.continuous}
+    about = {term: (item, category_name(item, code, wording)) for term, (item, code) in coding.terms.items()}
+    about |= {item: (item, "") for item in coding.continuous}
     rows = tidy[tidy["block"].isin(["item", "item_mean"])]
     rows = rows.join(pd.DataFrame.from_dict(about, orient="index", columns=["item", "category"]), on="term")
     rows = pd.concat([rows[rows["item"] == item] for item in chosen])

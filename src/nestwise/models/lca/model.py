@@ -19,6 +19,7 @@ from nestwise.errors import unknown
 from nestwise.inference.model import Freedom
 from nestwise.models.lca.prediction import classify
 from nestwise.models.mixtures.model import MixtureModel
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
     Block,
     Means,
@@ -68,7 +69,8 @@ class LatentClassModel(MixtureModel):
         return [*super().freedoms(), *[by_class] * bool(self.items.free_variance and self.coding.continuous)]
 
     def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
-        coding, terms = self.coding, self.coding.terms
+        coding = self.coding
+        terms = list(coding.terms)
         chosen = np.zeros(blocks["amplitudes"].shape[1:])
         for term, given in values.items():
             if term in coding.continuous:
@@ -88,8 +90,8 @@ class LatentClassModel(MixtureModel):
         order = list(labels.order)
         places = places_of(self.mixture.layout)
         items = [
-            Label("item", latent_class=name, term=term, range=Range.PROPORTION)
-            for name, term in product(labels.names, coding.terms)
+            Label("item", latent_class=name, term=term, range=Range.PROPORTION, answer=answer)
+            for name, (term, answer) in product(labels.names, coding.terms.items())
         ]
         means = [
             Label("item_mean", latent_class=name, term=term) for name, term in product(labels.names, coding.continuous)
@@ -147,16 +149,22 @@ class LatentClassModel(MixtureModel):
             drawn[name] = self.sample.columns.decoded(name, codes, kinds)
         return self.sample.frame.assign(**drawn)
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         notes = [*self.shape_notes, *super().notes(optimum)]
         membership = self.classes.membership
         sizes = self.coding.sizes
         plain = not (self.coding.continuous or membership.predictors or self.classes.two_level)
         if plain and self.n_params(optimum) >= prod(sizes):
             notes.append(
-                f"The model is not identified: it has {self.n_params(optimum)} parameters, but the items' response "
-                f"patterns have only {prod(sizes) - 1} free frequencies. Use fewer classes or more items."
+                Note(
+                    Code.NOT_IDENTIFIED,
+                    f"The model is not identified: it has {self.n_params(optimum)} parameters, but the items' response "
+                    f"patterns have only {prod(sizes) - 1} free frequencies. Use fewer classes or more items.",
+                    "items",
+                )
             )
         if self.items.free_variance and not self.coding.continuous:
-            notes.append("class_variance has no effect without continuous items.")
+            notes.append(
+                Note(Code.IDLE_OPTION, "class_variance has no effect without continuous items.", "class_variance")
+            )
         return notes

@@ -25,6 +25,7 @@ from nestwise.inference.bayes.prior_text import VariancePrior
 from nestwise.inference.bayes.priors import Problem
 from nestwise.inference.model import Effect, Effects, Freedom, Kind, Model, require_no_class
 from nestwise.models.linear import Linear
+from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
     Block,
     LogVariances,
@@ -269,9 +270,14 @@ class LinearMixedModel(Model):
         total = theta[: self.p] @ linear.x + fitted_effects(linear.hierarchy, effects) + noise
         return linear.simulated(linear.outcome(total, linear.x))
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         if self.linear.random and not optimum.theta[self.p + 1 :].any():
-            return ["No variance is left between clusters, so this is the ordinary regression."]
+            return [
+                Note(
+                    Code.NO_CLUSTER_VARIANCE,
+                    "No variance is left between clusters, so this is the ordinary regression.",
+                )
+            ]
         return []
 
 

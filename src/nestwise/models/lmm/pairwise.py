@@ -17,6 +17,7 @@ from nestwise.errors import InputError, count
 from nestwise.inference.model import Kind
 from nestwise.models.linear import Linear
 from nestwise.models.lmm.model import LinearMixedModel
+from nestwise.notes import Code, Note
 
 MOST_PAIRS = 5_000_000  # of cells; only random slopes make many
 
@@ -77,9 +78,9 @@ class PairwiseModel(LinearMixedModel):
         divided = (self.divisors > 1).any()
         return [("Pairs", "each cluster's are divided by its size less one" if divided else "all at full weight")]
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         notes = super().notes(optimum)
         if alone := int((self.sample.levels[0].sizes == 1).sum()):
             clusters = count(alone, "cluster has", "clusters have")
-            notes.append(f"{clusters} one row, and so no pair to add to the pairwise likelihood.")
+            notes.append(Note(Code.NO_PAIRS, f"{clusters} one row, and so no pair to add to the pairwise likelihood."))
         return notes

@@ -21,6 +21,7 @@ from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import InputError
 from nestwise.models.mixtures.labels import Labels, count_classes
 from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.notes import Code, Note
 
 NODES = {1: 31, 2: 11, 3: 7, 4: 5, 5: 5}  # per dimension, by the number of random logits that shares are averaged over
 
@@ -50,7 +51,7 @@ class ClassOptions:
         return options
 
     @property
-    def idle(self) -> tuple[str, ...]:
+    def idle(self) -> tuple[Note, ...]:
         """Notes on options that one class leaves without effect. They are allowed, so that a grid can start at one."""
         needs = {
             "membership": ("class", self.classes),
@@ -60,7 +61,7 @@ class ClassOptions:
             "cluster_mixture": ("cluster class", self.cluster_classes),
         }
         return tuple(
-            f"{name} has no effect with one {noun}."
+            Note(Code.IDLE_OPTION, f"{name} has no effect with one {noun}.", name)
             for name, (noun, number) in needs.items()
             if number == 1 and getattr(self, name) not in (None, "", "shared")
         )
@@ -102,7 +103,7 @@ class Classes:
     cluster_name: str | None
     labels: Labels
     cluster_labels: Labels
-    idle: tuple[str, ...]
+    idle: tuple[Note, ...]
 
     @classmethod
     def prepare(

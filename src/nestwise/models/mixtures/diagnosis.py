@@ -17,42 +17,58 @@ from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import count
 from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
+from nestwise.notes import Code, Note
 
 STEP = 0.01  # on a logit, for the slopes and curvatures of the clusters' likelihoods
 ALIKE = 0.02  # classes whose log densities differ by less, on average, are duplicates
 
 
-def of_search(search: Search) -> list[str]:
+def of_search(search: Search) -> list[Note]:
     notes, remedy = [], f"Try starts={min(5 * search.starts, 5000)}, or fewer classes."
     if search.doubtful:
         notes.append(
-            f"Only {count(search.recurrences, 'start')} of {search.finished} reached the best likelihood, so a higher "
-            f"maximum may exist. {remedy}"
+            Note(
+                Code.RARE_MAXIMUM,
+                f"Only {count(search.recurrences, 'start')} of {search.finished} reached the best likelihood, so a "
+                f"higher maximum may exist. {remedy}",
+            )
         )
     elif search.spare:
         notes.append(
-            "One of the classes adds little more to the likelihood than chance would. Such a class can lie in many "
-            "places, so a higher maximum may exist. Compare with a model that has one class less."
+            Note(
+                Code.SPARE_CLASS,
+                "One of the classes adds little more to the likelihood than chance would. Such a class can lie in many "
+                "places, so a higher maximum may exist. Compare with a model that has one class less.",
+            )
         )
     elif search.peaks >= SETTINGS.many_peaks:
         notes.append(
-            f"The likelihood has many peaks: the starts found {search.peaks} within {CLOSE:g} of the best. So a higher "
-            f"maximum may exist. {remedy}"
+            Note(
+                Code.MANY_PEAKS,
+                f"The likelihood has many peaks: the starts found {search.peaks} within {CLOSE:g} of the best. So a "
+                f"higher maximum may exist. {remedy}",
+            )
         )
     if search.collapsed:
         notes.append(
-            f"{count(search.collapsed, 'start was', 'starts were')} discarded because a variance collapsed onto a few "
-            "persons or onto tied values."
+            Note(
+                Code.COLLAPSED_STARTS,
+                f"{count(search.collapsed, 'start was', 'starts were')} discarded because a variance collapsed onto a "
+                "few persons or onto tied values.",
+            )
         )
     if search.integration_error > ACCURACY:
         notes.append(
-            f"Even with the most nodes allowed, the log-likelihood is only accurate to about "
-            f"{search.integration_error:.2g}. Use fewer cluster effects."
+            Note(
+                Code.ROUGH_INTEGRATION,
+                f"Even with the most nodes allowed, the log-likelihood is only accurate to about "
+                f"{search.integration_error:.2g}. Use fewer cluster effects.",
+            )
         )
     return notes
 
 
-def of_classes(mixture: Mixture, classes: Classes, posterior: Posterior, theta: Floats) -> list[str]:
+def of_classes(mixture: Mixture, classes: Classes, posterior: Posterior, theta: Floats) -> list[Note]:
     """Empty, tiny and duplicate classes, at both levels."""
     people, shard, points = mixture.people, mixture.shards[0], Points(mixture.layout, theta[None])
     terms = mixture.measurement.terms(points, shard.observations)[0][0]
@@ -70,26 +86,42 @@ def of_classes(mixture: Mixture, classes: Classes, posterior: Posterior, theta: 
     ]
 
 
-def _of_level(kind: str, unit: str, labels: Labels, sizes: Floats, distances: Floats, few: float) -> list[str]:
+def _of_level(kind: str, unit: str, labels: Labels, sizes: Floats, distances: Floats, few: float) -> list[Note]:
     """``distances`` (classes, classes) say how unlike two classes are. A class of under ``few`` units is tiny."""
     if len(labels) == 1:
         return []
     notes = []
     for name, k in labels.items():
         if sizes[k] < 0.5:
-            notes.append(f"{kind} {name} is empty: the data hold fewer classes than were asked for.")
+            notes.append(
+                Note(
+                    Code.EMPTY_CLASS,
+                    f"{kind} {name} is empty: the data hold fewer classes than were asked for.",
+                    f"{kind} {name}",
+                )
+            )
         elif sizes[k] < few:
             notes.append(
-                f"{kind} {name} holds only about {count(round(sizes[k]), unit)}, and may just describe outliers. "
-                "Other outliers may make such a class too, so a higher maximum may exist."
+                Note(
+                    Code.TINY_CLASS,
+                    f"{kind} {name} holds only about {count(round(sizes[k]), unit)}, and may just describe outliers. "
+                    "Other outliers may make such a class too, so a higher maximum may exist.",
+                    f"{kind} {name}",
+                )
             )
     for (a, k), (b, other) in combinations(labels.items(), 2):
         if distances[k, other] < ALIKE:
-            notes.append(f"{kind}es {a} and {b} are duplicates: the data hold fewer classes than were asked for.")
+            notes.append(
+                Note(
+                    Code.DUPLICATE_CLASSES,
+                    f"{kind}es {a} and {b} are duplicates: the data hold fewer classes than were asked for.",
+                    f"{kind}es {a} and {b}",
+                )
+            )
     return notes
 
 
-def of_cluster_shares(mixture: Mixture, classes: Classes, optimum: Optimum, weighted: bool) -> list[str]:
+def of_cluster_shares(mixture: Mixture, classes: Classes, optimum: Optimum, weighted: bool) -> list[Note]:
     """A score test of the assumption that all clusters have the same class shares, given the predictors.
 
     The score of a variance on a class's logit is Σ (slope² − information) over the clusters' own likelihoods in
@@ -125,7 +157,11 @@ def of_cluster_shares(mixture: Mixture, classes: Classes, optimum: Optimum, weig
     limit = ".001" if p_value < 0.001 else ".01"
     harm = ", which biases the cluster effects and value added of those with unusual shares" if mixture.effects else ""
     return [
-        f"Class shares differ from one {classes.cluster_name} to another (score test, p < {limit}), "
-        f"but this model takes them as equal{harm}. Add random_membership='factor' or cluster_classes=2, or put the "
-        "cause in membership=."
+        Note(
+            Code.UNEQUAL_SHARES,
+            f"Class shares differ from one {classes.cluster_name} to another (score test, p < {limit}), but this "
+            f"model takes them as equal{harm}. Add random_membership='factor' or cluster_classes=2, or put the cause "
+            "in membership=.",
+            classes.cluster_name,
+        )
     ]

@@ -25,6 +25,7 @@ from nestwise.models.mixtures import diagnosis
 from nestwise.models.mixtures.blocks import logit_blocks, share_block
 from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
+from nestwise.notes import Note
 from nestwise.parameters.blocks import (
     Block,
 )
@@ -35,7 +36,7 @@ class MixtureModel(IntegratedModel):
     classes: Classes
     starts: Any  # a number, the user's own, or None
     seed: int | None
-    shape_notes: Sequence[str] = field(default=(), kw_only=True)  # on outcomes that may not be normal in a class
+    shape_notes: Sequence[Note] = field(default=(), kw_only=True)  # on outcomes that may not be normal in a class
     posterior: Posterior | None = field(default=None, kw_only=True)  # known once it is fitted
 
     def measurement_blocks(self) -> list[Block]:
@@ -233,7 +234,7 @@ class MixtureModel(IntegratedModel):
             *super().sentences(),
         ]
 
-    def notes(self, optimum: Optimum) -> list[str]:
+    def notes(self, optimum: Optimum) -> list[Note]:
         assert self.posterior is not None
         return [
             *super().notes(optimum),

@@ -17,9 +17,11 @@ from nestwise.models.mixtures.alignment import inherited_labels
 from nestwise.models.mixtures.labels import Labels
 from nestwise.models.mixtures.model import MixtureModel
 from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.notes import Code, Note, Topic
 from nestwise.options import checked
 from nestwise.report.summary import Table, number
 from nestwise.results.fit import Fit
+from nestwise.vocabulary import MEMBERSHIP
 
 SPREADS = {"equal": "held equal across classes", "scaled": "proportional across classes", "free": "class-specific"}
 Mixed = TypeVar("Mixed", bound=MixtureModel, covariant=True)
@@ -141,12 +143,18 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
         return criteria
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         notes, found = super().notes, self.quantities
         lost = [label for label, gone in zip(found.labels, runaway(found), strict=True) if gone]
-        terms = {label.term for label in lost if label.block.endswith("membership")}
-        if terms > {"Intercept"} and not any("higher maximum" in note for note in notes):
-            return (*notes, "Predictors that mark off a class can do so in many ways, so a higher maximum may exist.")
+        terms = {label.term for label in lost if label.block in MEMBERSHIP}
+        if terms > {"Intercept"} and not any(Topic.MAXIMUM in note.affects for note in notes):
+            return (
+                *notes,
+                Note(
+                    Code.SEPARATED_CLASS,
+                    "Predictors that mark off a class can do so in many ways, so a higher maximum may exist.",
+                ),
+            )
         return notes
 
     def _figures(self) -> list[Callable[..., Any]]:

@@ -14,7 +14,7 @@ from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Area, Plot
 from nestwise.report.plots.intervals import whiskers
 
-ABREAST = 4  # panels of bars in a row
+PANELS_PER_ROW = 4  # panels of bars in a row
 Part = tuple[float, Callable[[Area], None]]  # a height, and what draws there
 
 
@@ -64,7 +64,7 @@ def _lines(rows: pd.DataFrame, label: str) -> Part:
 
 def _bars(rows: pd.DataFrame) -> Part:
     names, classes = list(rows.drop_duplicates("item")["name"]), rows["series"].unique()
-    tiers = math.ceil(len(classes) / ABREAST)
+    tiers = math.ceil(len(classes) / PANELS_PER_ROW)
     return tiers * (len(names) * canvas.row_height(names, width=24) + 0.5) + 0.8, partial(
         _draw_bars, rows, names, tiers
     )

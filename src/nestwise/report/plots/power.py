@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from nestwise.report.estimates import Wording
-from nestwise.report.naming import KEYS, parameter_names
+from nestwise.report.naming import stored_names
 from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 
@@ -14,7 +13,7 @@ from nestwise.report.plots.canvas import Plot
 def power(table: pd.DataFrame, factors: Sequence[str]) -> Plot:
     """Power against the first factor that varies: a line per level of the second, and a panel per parameter."""
     x, *others = [name for name in factors if table[name].nunique() > 1] or factors[:1]
-    panels = list(table.assign(name=parameter_names(table[KEYS], Wording())).groupby("name", sort=False))
+    panels = list(table.assign(name=stored_names(table)).groupby("name", sort=False))
     plot, axes = canvas.grid(len(panels), 2.8, sharey=True)
     handles = {}
     for ax, (name, rows) in zip(axes, panels, strict=True):

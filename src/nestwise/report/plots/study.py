@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nestwise.errors import InputError, unknown
-from nestwise.report.estimates import Wording
-from nestwise.report.naming import KEYS, parameter_names
+from nestwise.report.naming import stored_names
 from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 from nestwise.report.plots.intervals import whiskers
@@ -72,7 +71,7 @@ def _selected(table: pd.DataFrame, measure: str, where: Mapping[str, Any]) -> pd
     """The chosen rows, each with a ``name``, and the measure as an estimate with an interval."""
     table = rows_where(table, where)
     if f"{measure}_mcse" in table:
-        value, error, names = table[measure], table[f"{measure}_mcse"], parameter_names(table[KEYS], Wording())
+        value, error, names = table[measure], table[f"{measure}_mcse"], stored_names(table)
     else:
         table = table[table["measure"] == measure]
         value, error, names = table["value"], table["mcse"], ["" if pd.isna(g) else str(g) for g in table["group"]]

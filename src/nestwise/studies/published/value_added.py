@@ -90,8 +90,8 @@ def fit(data: pd.DataFrame, profiles: dict[str, list[float]] | None = None, **op
     """A growth model started from `profiles`, in which the first class does not feel the teacher."""
     if profiles:
         classes = len(profiles["time"])
-        felt = {"Intercept": "shared", "time": list(range(2, classes + 1))}
-        options |= {"classes": classes, "starts": [profiles], "cluster_effects": felt}
+        reaching = {"Intercept": "shared", "time": list(range(2, classes + 1))}
+        options |= {"classes": classes, "starts": [profiles], "cluster_effects": reaching}
     found = nw.growth(FORMULA, data, person="student", **options)
     return nw.Study.Estimates(fit=found, effects=nw.value_added(found, "time")["estimate"])
 
