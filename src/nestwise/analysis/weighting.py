@@ -14,8 +14,6 @@ from nestwise.errors import InputError
 from nestwise.inference.anova import intraclass
 from nestwise.inference.covariance import Estimate
 from nestwise.inference.informativeness import informativeness
-from nestwise.models.contextual.observed_means import ObservedModel
-from nestwise.models.lca.model import LatentClassModel
 from nestwise.options import checked
 from nestwise.report.summary import Section, Summary, number
 from nestwise.results.fit import Fit
@@ -60,7 +58,7 @@ def should_weight(fit: Fit) -> WeightCheck:
         Any fit with ``survey=`` and weights.
     """
     sample, weighting = fit.sample, fit.model.weighting
-    if not weighting.survey.weight_columns or fit.model.kind == "pairwise" or getattr(fit.model, "steps", None):
+    if not weighting.survey.weight_columns or fit.model.kind == "pairwise" or not fit.model.in_one_step:
         raise InputError(
             "should_weight() needs a fit with weights, by one-step pseudo-ML. Give survey= with the weights."
         )
@@ -78,17 +76,19 @@ def should_weight(fit: Fit) -> WeightCheck:
         }
         weighted = fits["cluster" if sample.clusters else "weighted"]
         test = informativeness(fits["unweighted"].estimates, weighted.estimates)
-        if isinstance(fit.model, ObservedModel):  # the test needs one design, but each weighting has its own means
-            for name, held in fits.items():
-                fits[name] = replace(
-                    held, estimates=tuple(Estimate.of(e.model.with_own_means(), e.se, e) for e in held.estimates)
-                )
+        # The test needs one design, but each weighting has its own cluster means.
+        fits = {name: replace(held, estimates=tuple(map(_redesigned, held.estimates))) for name, held in fits.items()}
     return WeightCheck(_sizes(weighting), _design_effect(fit), test, fits)
 
 
 def _under(estimate: Estimate[Any], scaling: str, ignored: int) -> Estimate[Any]:
     weighting = replace(estimate.model.weighting, scaling=scaling, ignored=ignored)
     return Estimate.of(estimate.model.reweighted(weighting), estimate.se, estimate)
+
+
+def _redesigned(estimate: Estimate[Any]) -> Estimate[Any]:
+    model = estimate.model.redesigned()
+    return estimate if model is estimate.model else Estimate.of(model, estimate.se, estimate)
 
 
 def _sizes(weighting: Weighting) -> pd.DataFrame:
@@ -114,9 +114,7 @@ def _effective(weights: Floats) -> float:
 def _design_effect(fit: Fit[Any]) -> float:
     """From the unweighted ANOVA ICC of the outcome, or its mean over the items."""
     clusters = fit.sample.clusters
-    values = fit.model.outcomes()
     if clusters is None:
         return np.nan
-    outcomes = values if isinstance(fit.model, LatentClassModel) else values[:1]
-    icc = np.nanmean([intraclass(row, clusters.offsets) for row in outcomes])
+    icc = np.nanmean([intraclass(row, clusters.offsets) for row in fit.model.responses()])
     return float(1 + (clusters.sizes.mean() - 1) * max(icc, 0))

@@ -5,9 +5,9 @@ under other weights, and its parameters as functions of the optimiser's coordina
 designs, pooling, tests and value added are written against this alone.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -98,6 +98,11 @@ class Model:
         return False
 
     @property
+    def in_one_step(self) -> bool:
+        """Whether all estimates maximise one objective."""
+        return True
+
+    @property
     def n_coordinates(self) -> int:
         raise NotImplementedError
 
@@ -129,9 +134,19 @@ class Model:
         """The maximum under each of a batch of weights; NaN where none is found."""
         raise NotImplementedError
 
+    def refitter(self, optimum: Optimum, influence: Callable[[], Floats]) -> Callable[[Tiers], Floats]:
+        """``refit``, for one batch after another. A model whose evaluations are dear defines this instead, and starts
+        each refit where the top-level units' ``influence`` (units, coordinates) predicts it.
+        """
+        return partial(self.refit, optimum)
+
     def reweighted(self, weighting: Weighting) -> Self:
         """The same problem, in the same coordinates, under other weights."""
         return replace(self, weighting=weighting)
+
+    def redesigned(self) -> Self:
+        """With the predictors that depend on the weights made anew, which ``reweighted`` does not do."""
+        return self
 
     def parameters(self, theta: Floats) -> Parameters:
         return self.table.at(theta)
@@ -139,6 +154,10 @@ class Model:
     def outcomes(self) -> Floats:
         """The modelled values (variables, rows). Likelihoods are comparable only if these agree."""
         raise NotImplementedError
+
+    def responses(self) -> Floats:
+        """Those of the ``outcomes`` that the model is about, without predictors or trials."""
+        return self.outcomes()[:1]
 
     @property
     def n_modelled(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,7 +41,8 @@ def replicated(model: Model, optimum: Optimum) -> Resamples:
     """The survey's own replicates. Those that can be fitted stand for those that cannot."""
     replication = model.weighting.replication
     assert replication is not None
-    theta = np.concatenate([model.refit(optimum, tiers) for tiers in model.weighting.replicates()])
+    refit = model.refitter(optimum, partial(influence, model, optimum))
+    theta = np.concatenate([refit(tiers) for tiers in model.weighting.replicates()])
     fitted = np.isfinite(theta).all(axis=1)
     scale = np.full(fitted.sum(), np.sqrt(replication.coefficient / fitted.mean()))
     return Resamples(theta[fitted], scale, np.empty((theta.shape[1], 0)), len(scale), int((~fitted).sum()))
@@ -49,14 +51,15 @@ def replicated(model: Model, optimum: Optimum) -> Resamples:
 def jackknife(model: Model, optimum: Optimum) -> Resamples:
     """The stratified delete-one jackknife. A unit that is not refitted, or cannot be, keeps its linear deviation."""
     units = model.weighting.units
-    linear = design_deviations(influence(model, optimum), units)
+    influences = influence(model, optimum)
+    linear = design_deviations(influences, units)
     shares = (linear**2 / np.maximum((linear**2).sum(axis=0), 1e-300)).max(axis=1)
     by_influence = np.argsort(-shares, kind="stable")
 
     in_stratum = units.per_stratum[units.stratum]
     worth_refitting = (in_stratum > 1) & ((len(shares) <= MOST_REFITS) | (shares > NOTICEABLE_SHARE))
     chosen = np.sort(by_influence[worth_refitting[by_influence]][:MOST_REFITS])
-    refits = [model.refit(optimum, tiers) for tiers in _without(chosen, model.weighting)]
+    refits = map(model.refitter(optimum, lambda: influences), _without(chosen, model.weighting))
     theta = np.concatenate([np.empty((0, len(optimum.theta))), *refits])
     fitted = np.isfinite(theta).all(axis=1)
     refitted = chosen[fitted]

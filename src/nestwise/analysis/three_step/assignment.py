@@ -1,7 +1,8 @@
 """The second of three steps: each unit's assigned class, its errors, and how those depend on the first step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -77,6 +78,10 @@ class Assignment:
     def certain(self) -> bool:
         return bool(np.abs(self.own.errors - np.eye(len(self.labels))).max() < CERTAIN)
 
+    @cached_property
+    def _refit(self) -> Callable[[Tiers], Floats]:
+        return self.model.refitter(self.optimum, partial(influence, self.model, self.optimum))
+
     def under(self, tiers: Tiers) -> list[Classification]:
         """For each of a batch of weights, with the first step fitted again."""
         mixtures = (self.model.mixture_under(tiers, which) for which in range(len(tiers[-1])))
@@ -86,7 +91,7 @@ class Assignment:
             self._classification(mixture, mixture.finer().posterior(theta))
             if np.isfinite(theta).all()
             else Classification(self.own.errors * np.nan, self._weights(mixture))
-            for mixture, theta in zip(mixtures, self.model.refit(self.optimum, tiers), strict=True)
+            for mixture, theta in zip(mixtures, self._refit(tiers), strict=True)
         ]
 
     def totals(self, values: Floats, units: Ints) -> Floats:

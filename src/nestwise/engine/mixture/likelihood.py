@@ -22,7 +22,7 @@ from nestwise.engine.numerics.compiled import in_parallel
 from nestwise.engine.numerics.layout import Layout
 from nestwise.engine.optimise.ascent import Evaluation
 from nestwise.engine.optimise.surface import Surface
-from nestwise.engine.quadrature.adaptive import LATTICE, Rule
+from nestwise.engine.quadrature.adaptive import LATTICE, Rule, orders
 
 NUMBERS_AT_ONCE = 2**18  # in one pass, so that its arrays stay in the cache
 LEAST_CURVATURE = 1e-12  # keeps the step finite along a coordinate that nothing depends on
@@ -88,6 +88,21 @@ class Mixture:
         if not self.rule:
             return self
         return self._with_rule(fineness=np.where(self.rule.irregular, LATTICE, np.minimum(self.rule.fineness, 1)))
+
+    @property
+    def rule_in_words(self) -> str:
+        """Empty where there is no approximation."""
+        if self.exact or not self.rule:
+            return ""
+        on_grid = self.rule.fineness < LATTICE
+        grids = np.unique(self.rule.fineness[on_grid])
+        parts = []
+        if used := [n for fineness in grids for n in orders(self.effects, fineness, self.rule.long)]:
+            span = " to ".join(map(str, sorted({min(used), max(used)})))
+            parts.append(f"{span} Gauss–Hermite nodes per dimension")
+        if lattices := int((~on_grid).sum()):
+            parts.append(f"an even lattice in {lattices:,} cluster{'s' * (lattices > 1)} with irregular posteriors")
+        return f"{self.effects} dimension{'s' * (self.effects > 1)}, with {' and '.join(parts)}"
 
     def _with_rule(self, **changes: Any) -> "Mixture":
         assert self.rule is not None

@@ -1,5 +1,6 @@
 """Fits that begin where another ended: under other weights, and as the second of two steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +9,16 @@ import numpy as np
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.mixture.likelihood import NOISE, Mixture
 from nestwise.engine.mixture.search.finish import finish
-from nestwise.engine.optimise.optimum import Optimum, climb_again, differences
+from nestwise.engine.numerics.compiled import in_parallel
+from nestwise.engine.optimise.ascent import Evaluation
+from nestwise.engine.optimise.optimum import AGAIN, Optimum, climb_again, differences
 from nestwise.engine.optimise.surface import Surface
+
+# A refit ends with a Newton step under this share of its whole move. What is left is about the square of that share.
+LAST_STEP = 0.04
+FURTHEST_PREDICTION = 0.25  # in any coordinate; beyond it, only a climb that checks its steps stays on the same peak
+
+Weights = tuple[Floats, Floats]  # of persons given their clusters, and of clusters
 
 
 def scores(model: Mixture, optimum: Optimum) -> Floats:
@@ -20,6 +29,58 @@ def scores(model: Mixture, optimum: Optimum) -> Floats:
 def refit(model: Mixture, optimum: Optimum, start: Floats | None = None) -> Floats:
     """The maximum near that of a model with similar weights; NaN if none is found."""
     return climb_again(model.evaluate, optimum, model.squared(), NOISE * bool(model.effects), start)
+
+
+@dataclass(frozen=True)
+class Refits:
+    """Maxima under other weights, each from its linear prediction. Most need one evaluation.
+
+    Only their distances from the estimate matter. So they use the rule for errors, and take off the little gradient
+    that it leaves at the estimate.
+    """
+
+    model: Mixture
+    optimum: Optimum
+    influence: Floats  # (clusters, coordinates)
+    tilt: Floats  # (coordinates,) that gradient
+
+    @classmethod
+    def of(cls, model: Mixture, optimum: Optimum, influence: Floats) -> "Refits":
+        model = model.for_errors()
+        return cls(model, optimum, influence, model.evaluate(optimum.theta[None]).gradient[0])
+
+    def under(self, batch: Sequence[Weights]) -> Floats:
+        """(batch, coordinates); NaN where no maximum is found."""
+        return np.array(in_parallel(self._one, batch))
+
+    @cached_property
+    def _squared(self) -> Bools:
+        return self.model.squared()
+
+    @cached_property
+    def _regular(self) -> bool:
+        """Whether the likelihood is near enough to quadratic. On a boundary, a small gradient can hide a long way."""
+        optimum = self.optimum
+        return not ((self._squared & optimum.free & (optimum.theta == 0)).any() or optimum.spectrum.flat.size)
+
+    def _one(self, weights: Weights) -> Floats:
+        optimum = self.optimum
+        assert optimum.information is not None
+        model = self.model.reweighted(*weights)
+
+        def level_at_estimate(theta: Floats) -> Evaluation:
+            value, gradient, curvature = model.evaluate(theta)
+            return Evaluation(value - (theta - optimum.theta) @ self.tilt, gradient - self.tilt, curvature)
+
+        own = self.model.people.cluster_weights
+        change = np.divide(weights[1] - own, own, out=np.zeros(len(own)), where=own > 0)
+        move = change @ self.influence
+        if np.abs(move).max() > FURTHEST_PREDICTION:
+            move[:] = 0
+        length = move[optimum.free] @ optimum.information @ move[optimum.free]  # squared, as the tolerance is
+        tolerance = max(LAST_STEP**2 * length, AGAIN) if self._regular else AGAIN
+        noise = NOISE * bool(model.effects)
+        return climb_again(level_at_estimate, optimum, self._squared, noise, optimum.theta + move, tolerance)
 
 
 @dataclass(frozen=True)
@@ -86,7 +147,11 @@ class TwoStep:
         inverse = self.second.spectrum.root[self.second.free]
         return np.hstack([moves @ known + own @ inverse @ (cross @ inverse).T, own])
 
-    def refit(self, weights: Floats, cluster_weights: Floats) -> Floats:
+    def under(self, batch: Sequence[Weights]) -> Floats:
+        """Both steps again, as ``Refits.under``."""
+        return np.array(in_parallel(lambda weights: self._refit(*weights), batch))
+
+    def _refit(self, weights: Floats, cluster_weights: Floats) -> Floats:
         first = refit(self.first_model.reweighted(weights, cluster_weights), self.first)
         start = self.second.theta.copy()
         start[self.measured] = first[: self.measured.sum()]

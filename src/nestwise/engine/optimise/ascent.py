@@ -67,6 +67,12 @@ class Ascent:
     def finished(self) -> Floats:
         return self._counts[:, STATUS] != RUNNING
 
+    @property
+    def predicted(self) -> Floats:
+        """The points, with the last step of each start that has arrived. That step is too short to need a trial."""
+        arrived = self._counts[:, [STATUS]] == ARRIVED
+        return self.theta + np.where(arrived, self._vectors[:, 2], 0.0)
+
     def resume(self, objective: Objective, starts: Floats, noise: float) -> None:
         """Go on from nearby points, on a nearly equal objective, with what has been learnt of the curvature."""
         self.objective = objective

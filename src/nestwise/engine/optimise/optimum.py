@@ -16,6 +16,8 @@ FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: r
 ROUNDING = 1e-12  # a coordinate that a constraint takes this near to zero is zero
 OFF_ZERO = 0.01  # zero is always stationary for a squared coordinate, so a new climb starts this far from it
 ROUGHLY = 1e-2  # in the log-likelihood: how near the free maximum a constrained climb begins
+AGAIN = 1e-6  # the gain at which a refit ends, unless its caller knows better
+MOST_STEPS = 300  # of a climb from nearby
 MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
 
 
@@ -114,32 +116,47 @@ def holding(objective: Objective, held: Bools) -> Objective:
 
 
 def climb_from(
-    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0, steps: int = 300
+    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0, steps: int = MOST_STEPS
 ) -> tuple[Floats, Bools]:
     """Ascend from nearby starts, given a root of the inverse information, in a few steps.
 
     The starts move in lockstep. Returns the points reached and whether each search ended.
     """
+    ascent, basis = _climb(objective, starts, root, tolerance, noise, steps)
+    return starts + ascent.theta @ basis.T, ascent.finished & np.isfinite(ascent.value)
+
+
+def _climb(
+    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float, steps: int
+) -> tuple[Ascent, Floats]:
+    """The ascent over shifts from the starts, and the basis of those shifts."""
     reach = 1 / np.maximum(np.abs(root).max(axis=0), 1e-12)  # a unit step moves a parameter by about 1
-    basis, curvature = root * reach, np.tile(reach**2, (len(starts), 1))
+    basis = root * reach
+    curvature = np.tile(reach**2, (len(starts), 1))
 
     def shifted(shifts: Floats) -> Evaluation:
         value, gradient, _ = objective(starts + shifts @ basis.T)
         return Evaluation(value, gradient @ basis, curvature)
 
-    ascent = Ascent(shifted, np.zeros_like(curvature), noise, lockstep=True).run(steps, tolerance)
-    return starts + ascent.theta @ basis.T, ascent.finished & np.isfinite(ascent.value)
+    return Ascent(shifted, np.zeros_like(curvature), noise, lockstep=True).run(steps, tolerance), basis
 
 
 def climb_again(
-    objective: Objective, optimum: Optimum, squared: Bools, noise: float = 0.0, start: Floats | None = None
+    objective: Objective,
+    optimum: Optimum,
+    squared: Bools,
+    noise: float = 0.0,
+    start: Floats | None = None,
+    tolerance: float = AGAIN,
 ) -> Floats:
     """The maximum of an objective much like the one that gave ``optimum``; NaN if none is found."""
     start = optimum.theta if start is None else start
-    start = np.where(squared & optimum.free & (start == 0), OFF_ZERO, start)
+    start = np.where(squared & optimum.free & (optimum.theta == 0), OFF_ZERO, start)
     surface = optimum.restricted and optimum.restricted.surface
     restricted = surface.restricted(objective) if surface else objective
-    theta, ended = climb_from(restricted, start[None], optimum.steps, 1e-6, noise)
+    ascent, basis = _climb(restricted, start[None], optimum.steps, tolerance, noise, MOST_STEPS)
+    theta = start + ascent.predicted @ basis.T
+    ended = ascent.finished & np.isfinite(ascent.value)
     return np.where(ended, (surface.project(theta).points if surface else theta)[0], np.nan)
 
 
@@ -186,7 +203,7 @@ def verify(
         ):
             break
         before, start = value, theta if uphill is None else uphill
-        steps = 40 if noise else 300  # noise spoils what a long climb learns of the curvature
+        steps = 40 if noise else MOST_STEPS  # noise spoils what a long climb learns of the curvature
         theta = climb_from(objective, start[None], root, 1e-10 + noise / 1e5, noise, steps)[0][0]
     curvature = np.zeros(len(theta))
     curvature[free] = np.diag(information)

@@ -54,8 +54,8 @@ class ObservedModel(LinearMixedModel):
         linear.require_variation()
         return cls(replace(weighting, sample=sample), linear, context=context, grand=grand)
 
-    def with_own_means(self) -> "ObservedModel":
-        """``reweighted`` keeps the design. This takes the means anew, under the present weights."""
+    def redesigned(self) -> "ObservedModel":
+        """The means are taken anew, under the present weights."""
         formula = self.linear.formula
         own = replace(formula, fixed=formula.fixed[: len(formula.fixed) - len(self.context)])
         return self.prepare(own, self.weighting, self.context, self.grand)

@@ -1,5 +1,6 @@
 """The two-level logistic or Poisson model as a prepared problem."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -10,16 +11,16 @@ from scipy import special
 from nestwise.arrays import Floats
 from nestwise.data.formula.design import Design
 from nestwise.data.frame import Columns, plain
-from nestwise.data.survey.weights import Tiers
-from nestwise.engine.densities.families import Outcomes, Responses
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.densities.families import Outcomes
 from nestwise.engine.linear.hierarchy import gram
-from nestwise.engine.mixture.search.loop import maximise
+from nestwise.engine.mixture.generalised import Generalised
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import count
-from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
+from nestwise.inference.model import Effect, Effects, Freedom, Model, require_no_class
 from nestwise.inference.totals import total_deviations
-from nestwise.models.integrated import IntegratedModel
+from nestwise.models.integration import Integration, infinite_variance, without_logits
 from nestwise.models.linear import Linear
 from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
@@ -29,8 +30,15 @@ from nestwise.parameters.blocks import (
 from nestwise.parameters.names import Label, Parameters, Range
 
 
+def own_weights(weighting: Weighting) -> tuple[Floats, Floats]:
+    """Of the rows given their clusters, and of the clusters."""
+    rows, clusters = weighting.tiers
+    return np.array(rows[0]), np.array(clusters[0])
+
+
 @dataclass(frozen=True, eq=False)
-class GeneralisedModel(IntegratedModel):
+class GeneralisedModel(Model):
+    likelihood: Generalised
     linear: Linear
     binomial: bool
     categories: pd.Index | None  # of a binary outcome: the non-event, then the event
@@ -43,18 +51,38 @@ class GeneralisedModel(IntegratedModel):
 
     @property
     def seen(self) -> Outcomes:
-        assert isinstance(self.mixture.people.observations, Outcomes)
-        return self.mixture.people.observations
+        return self.likelihood.outcomes
+
+    @property
+    def n_coordinates(self) -> int:
+        return self.likelihood.layout.size
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
-        self.require_few_effects()
-        mixture, optimum, search = maximise(self.mixture, np.random.default_rng(0), surface=self.surface)
-        return replace(self, mixture=mixture, search=search), optimum
+        likelihood, optimum = self.likelihood.maximise(self.surface)
+        return replace(self, likelihood=likelihood), optimum
 
-    def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:
-        """Weights of zero can leave a coefficient without data, and such a replicate has failed."""
-        estimable = np.linalg.eigvalsh(gram(self.linear.x, self.weighting.overall(tiers)))[:, 0] > 1e-8
-        return np.where(estimable[:, None], super().refit(optimum, tiers), np.nan)
+    def loglik(self, optimum: Optimum) -> float:
+        return optimum.value
+
+    def scores(self, optimum: Optimum) -> Floats:
+        return self.likelihood.scores(optimum)
+
+    def refitter(self, optimum: Optimum, influence: Callable[[], Floats]) -> Callable[[Tiers], Floats]:
+        refits = self.likelihood.refits(optimum, influence())
+
+        def refit(tiers: Tiers) -> Floats:
+            """Weights of zero can leave a coefficient without data, and such a replicate has failed."""
+            estimable = np.linalg.eigvalsh(gram(self.linear.x, self.weighting.overall(tiers)))[:, 0] > 1e-8
+            return np.where(estimable[:, None], refits.under(list(zip(*map(np.array, tiers), strict=True))), np.nan)
+
+        return refit
+
+    def reweighted(self, weighting: Weighting) -> Self:
+        return replace(self, weighting=weighting, likelihood=self.likelihood.reweighted(*own_weights(weighting)))
+
+    def parameters(self, theta: Floats) -> Parameters:
+        found = super().parameters(theta)
+        return without_logits(found) if self.likelihood.ran_away(theta[0]) else found
 
     @property
     def designs(self) -> tuple[Design, ...]:
@@ -78,14 +106,8 @@ class GeneralisedModel(IntegratedModel):
     def offsets(self) -> Floats:
         return self.seen.offset
 
-    def _split(self, theta: Floats) -> tuple[Floats, Floats]:
-        """β and Λ, in the engine's basis."""
-        assert isinstance(self.mixture.measurement, Responses)
-        blocks = self.mixture.layout.split(theta)
-        return blocks["beta"], self.mixture.measurement.factor.root(blocks["cluster_root"])
-
     def blocks(self) -> list[Block]:
-        places = places_of(self.mixture.layout)
+        places = places_of(self.likelihood.layout)
         (part,) = self.linear.random
         label = Label("variance", part.level.name, units=len(part.level), logit=True)
         return [
@@ -97,8 +119,8 @@ class GeneralisedModel(IntegratedModel):
         """The ICC on the latent scale. A count's own variance there is taken as log(1 + 1/mean)."""
         found = Parameters()
         seen = self.seen
-        root = self._split(theta)[1]
-        weights = self.mixture.people.overall_weights
+        root = self.likelihood.split(theta)[1]
+        weights = self.likelihood.overall_weights
         between = (root * ((seen.z * weights) @ seen.z.T / weights.sum() @ root)).sum(axis=(1, 2))
         own = np.pi**2 / 3 if self.binomial else np.log1p(1 / np.average(seen.y, weights=weights))
         found.add("icc", between / (between + own), group=self.sample.levels[0].name, range=Range.PROPORTION)
@@ -114,16 +136,20 @@ class GeneralisedModel(IntegratedModel):
         require_no_class(wanted.latent_class)
         (part,) = self.linear.parts_of(wanted)
         part.require_term(wanted.term)
-        row = part.combination(wanted, self.weighting) @ part.transform @ self._split(theta)[1]
+        row = part.combination(wanted, self.weighting) @ part.transform @ self.likelihood.split(theta)[1]
         remark = f"They are on the scale of log {'odds' if self.binomial else 'rates'}."
-        return self.combined_effects(theta, np.pad(row, ((0, 0), (1, 0)))[:, None], remark)
+        moments = self.likelihood.effect_moments(theta)
+        mean = np.einsum("sja,sa->sj", moments[:, :, 1:, 0], row)
+        variance = np.einsum("sjab,sa,sb->sj", moments[:, :, 1:, 1:], row, row) - mean**2
+        return Effects(part.level, mean, variance, remark)
 
     def _mean(self, eta: Floats) -> Floats:
         return special.expit(eta) if self.binomial else np.exp(eta)
 
     def _mean_given(self, beta: Floats, effects: Floats) -> Floats:
         """Each fitted row's mean per trial, given the clusters' effects (terms, clusters)."""
-        seen, cluster = self.seen, self.mixture.people.cluster
+        seen = self.seen
+        cluster = self.sample.levels[0].of_rows
         return self._mean(beta @ seen.x + seen.offset + (seen.z * effects[:, cluster]).sum(axis=0))
 
     def _averaged(self, eta: Floats, sd: Floats) -> Floats:
@@ -145,7 +171,7 @@ class GeneralisedModel(IntegratedModel):
     ) -> pd.Series:
         """Probabilities or expected counts: in a row's own cluster, or averaged over the ``population`` of them."""
         part = self.linear.random[0]
-        beta, root = self._split(theta[None])
+        beta, root = self.likelihood.split(theta[None])
 
         def predict(columns: Columns, x: Floats) -> Floats:
             eta = beta[0] @ x + (columns.numbers(self.offset) if self.offset else 0)
@@ -153,7 +179,7 @@ class GeneralisedModel(IntegratedModel):
             if population:
                 eta = self._averaged(eta, np.linalg.norm(z, axis=0))
             elif effects:
-                means = self.mixture.effect_moments(theta[None])[0, 0, :, 0, 1:]
+                means = self.likelihood.effect_moments(theta[None])[0, :, 0, 1:]
                 eta += (z * part.level.lookup(means.T, columns)).sum(axis=0)
             return self._mean(eta) if scale == "response" else eta
 
@@ -161,9 +187,8 @@ class GeneralisedModel(IntegratedModel):
 
     def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
         seen = self.seen
-        people = self.mixture.people
-        beta, root = self._split(theta[None])
-        effects = root[0] @ rng.standard_normal((len(seen.z), people.n_clusters))
+        beta, root = self.likelihood.split(theta[None])
+        effects = root[0] @ rng.standard_normal((len(seen.z), len(self.sample.levels[0])))
         mean = self._mean_given(beta[0], effects)
         y = rng.binomial(seen.trials.astype(int), mean) if self.binomial else rng.poisson(mean)
         frame = self.linear.simulated(y)
@@ -175,19 +200,18 @@ class GeneralisedModel(IntegratedModel):
     def dispersion(self, optimum: Optimum) -> dict[str, float]:
         """Pearson's χ² around each cluster's own prediction, over the degrees of freedom that the fit leaves."""
         seen = self.seen
-        people = self.mixture.people
-        beta, root = self._split(optimum.theta[None])
-        moments = self.mixture.effect_moments(optimum.theta[None])[0, 0]  # (clusters, 1 + effects, 1 + effects)
+        beta, root = self.likelihood.split(optimum.theta[None])
+        moments = self.likelihood.effect_moments(optimum.theta[None])[0]  # (clusters, 1 + effects, 1 + effects)
         v = moments[:, 0, 1:]
         mean = self._mean_given(beta[0], root[0] @ v.T)
         variance = seen.trials * mean * (1 - mean if self.binomial else 1)
         squares = (seen.y - seen.trials * mean) ** 2 / np.maximum(variance, 1e-12)
-        chi2 = float(people.overall_weights @ squares)
+        chi2 = float(self.likelihood.overall_weights @ squares)
         spent = v.size - moments[:, 1:, 1:].trace(axis1=1, axis2=2).sum() + (v**2).sum()
         df = max(len(seen.y) - len(seen.x) - float(spent), 1.0)
         p_value = special.chdtrc(df, chi2)
         if self.sample.survey:  # weights and sampling units widen the scatter of χ², so it is tested on the log scale
-            spread = np.linalg.norm(total_deviations(squares[:, None], people.overall_weights, self.weighting))
+            spread = np.linalg.norm(total_deviations(squares[:, None], self.likelihood.overall_weights, self.weighting))
             p_value = special.stdtr(self.weighting.df, -np.log(chi2 / df) * chi2 / spread)
         return {"ratio": chi2 / df, "chi2": chi2, "df": df, "p_value": float(p_value)}
 
@@ -196,7 +220,14 @@ class GeneralisedModel(IntegratedModel):
         return self.binomial and self.seen.trials.max() == 1
 
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
-        return [("Outcome", self._outcome_in_words()), *super().facts(optimum)]
+        return [("Outcome", self._outcome_in_words()), *self._integration.facts()]
+
+    def sentences(self) -> list[str]:
+        return self._integration.sentences()
+
+    @property
+    def _integration(self) -> Integration:
+        return Integration(self.likelihood.rule_in_words, self.likelihood.integration_error)
 
     def _outcome_in_words(self) -> str:
         name, seen = self.linear.formula.outcome.text, self.seen
@@ -210,7 +241,9 @@ class GeneralisedModel(IntegratedModel):
 
     def notes(self, optimum: Optimum) -> list[Note]:
         level, seen = self.sample.levels[0], self.seen
-        notes = super().notes(optimum)
+        notes = self._integration.notes()
+        if self.likelihood.ran_away(optimum.theta):
+            notes.append(infinite_variance(level.name))
         if self.categories is not None and list(self.categories) == [1, 2]:
             name = self.linear.formula.outcome.text
             notes.append(

@@ -14,20 +14,17 @@ from nestwise.data.frame import Columns
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
-from nestwise.engine.densities.families import Outcomes, Responses
-from nestwise.engine.linear.nested import Nested
-from nestwise.engine.mixture.data import MixtureData
-from nestwise.engine.mixture.likelihood import Mixture
-from nestwise.engine.mixture.membership import Membership
+from nestwise.engine.densities.families import Outcomes
+from nestwise.engine.mixture.generalised import Generalised
 from nestwise.engine.quadrature.integrand import BINOMIAL, POISSON
 from nestwise.errors import InputError, some
 from nestwise.inference.covariance import Errors
 from nestwise.inference.spec import Spec
 from nestwise.models import driver
-from nestwise.models.glmm.model import GeneralisedModel
+from nestwise.models.glmm.model import GeneralisedModel, own_weights
 from nestwise.models.glmm.result import GeneralisedFit
+from nestwise.models.integration import require_few_effects
 from nestwise.models.linear import Linear, needed, outcome_of
-from nestwise.models.mixtures.classes import person_weights
 from nestwise.options import checked
 
 MOST_EVENTS, MOST_TRIALS = 10**8, 2 * 10**9  # in one cluster
@@ -102,8 +99,12 @@ class GlmmSpec(Spec):
         offsets = _offsets(self.offset, sample.columns) if self.offset else np.zeros_like(y)
         _require_moderate(weighting, y, n)
         seen = Outcomes(linear.x, linear.z(0), offsets, y, n, _log_constant(y, n, binomial))
-        mixture = _one_class_mixture(linear, weighting, seen, binomial)
-        return GeneralisedModel(weighting, mixture, linear, binomial, categories, self.trials, self.offset)
+        (part,) = linear.random
+        require_few_effects(part.factor.order)
+        weights = own_weights(weighting)
+        family = BINOMIAL if binomial else POISSON
+        likelihood = Generalised.of(seen, part.level.offsets, weights, family, part.factor, linear.hierarchy)
+        return GeneralisedModel(weighting, likelihood, linear, binomial, categories, self.trials, self.offset)
 
 
 def _response(
@@ -150,18 +151,6 @@ def _log_constant(y: Floats, n: Floats, binomial: bool) -> Floats:
     return ways - special.gammaln(y + 1)
 
 
-def _one_class_mixture(linear: Linear, weighting: Weighting, seen: Outcomes, binomial: bool) -> Mixture:
-    """To the engine this model is a mixture with one class, and so with no predictors of class."""
-    clusters = linear.sample.levels[0]
-    predictors = np.empty((0, len(seen.y)))
-    cluster_predictors = np.ones((1, len(clusters)))
-    weights = person_weights(linear.sample, weighting.tiers)
-    people = MixtureData(seen, clusters.offsets, predictors, cluster_predictors, *weights)
-    beta, information = _rough_fit(linear, people, seen, binomial)
-    responses = Responses(1, BINOMIAL if binomial else POISSON, linear.random[0].factor, beta, information)
-    return Mixture(responses, Membership(1), people)
-
-
 def _counts(expression: Expression, columns: Columns) -> Floats:
     values = expression.numbers(columns)
     if (faulty := (values < 0) | (values % 1 != 0)).any():
@@ -190,21 +179,3 @@ def _binary(outcome: Expression, columns: Columns) -> tuple[Floats, pd.Index]:
         codes = 1 - codes
         values = values[::-1]
     return codes.astype(float), values
-
-
-def _rough_fit(linear: Linear, people: MixtureData, seen: Outcomes, binomial: bool) -> tuple[Floats, Floats]:
-    """β from two scoring steps that ignore the clusters, and each parameter's rough information per row."""
-    mean = (seen.y + 0.5) / (seen.trials + 1 if binomial else seen.trials)
-    eta = special.logit(mean) if binomial else np.log(mean)
-    for _ in range(2):
-        mean = special.expit(eta) if binomial else np.exp(eta)
-        variance = seen.trials * mean * (1 - mean if binomial else 1)
-        weighted = seen.x * (variance * people.overall_weights)
-        adjusted = eta - seen.offset + (seen.y - seen.trials * mean) / variance
-        beta = np.linalg.solve(weighted @ seen.x.T, weighted @ adjusted)
-        eta = np.clip(beta @ seen.x + seen.offset, eta.min() - 3, eta.max() + 3)
-    working = Nested(linear.hierarchy, [(variance * people.weights)[None], people.cluster_weights[None]])
-    profile = working.profile(linear.random[0].factor.pick(0.5 * np.eye(len(seen.z)))[None])
-    precision = profile.levels[0].precision[0].diagonal().T
-    effects = (precision * (0.5 * precision + 0.1)) @ people.cluster_weights
-    return beta, np.append(np.linalg.inv(profile.inverse[0]).diagonal(), effects) / len(seen.y)

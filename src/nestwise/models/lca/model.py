@@ -60,6 +60,9 @@ class LatentClassModel(MixtureModel):
         values = self.answers.values * self.coding.sds[:, None] + self.coding.means[:, None]
         return np.vstack([codes[np.argsort(list(self.coding.categories))], values[np.argsort(self.coding.continuous)]])
 
+    def responses(self) -> Floats:
+        return self.outcomes()
+
     @property
     def n_discrete(self) -> int:
         return len(self.coding.categories)

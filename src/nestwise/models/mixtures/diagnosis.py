@@ -9,7 +9,6 @@ from nestwise.arrays import Floats
 from nestwise.engine.mixture.likelihood import Mixture, Posterior
 from nestwise.engine.mixture.measurement import Points
 from nestwise.engine.mixture.refit import scores
-from nestwise.engine.mixture.search.finish import ACCURACY
 from nestwise.engine.mixture.search.loop import Search
 from nestwise.engine.mixture.search.race import CLOSE
 from nestwise.engine.mixture.search.settings import SETTINGS
@@ -55,14 +54,6 @@ def of_search(search: Search) -> list[Note]:
                 Code.COLLAPSED_STARTS,
                 f"{count(search.collapsed, 'start was', 'starts were')} discarded because a variance collapsed onto a "
                 "few persons or onto tied values.",
-            )
-        )
-    if search.integration_error > ACCURACY:
-        notes.append(
-            Note(
-                Code.ROUGH_INTEGRATION,
-                f"Even with the most nodes allowed, the log-likelihood is only accurate to about "
-                f"{search.integration_error:.2g}. Use fewer cluster effects.",
             )
         )
     return notes

@@ -1,6 +1,6 @@
 """What growth mixtures and latent class models share, as a prepared problem."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,35 +9,42 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.design import Design
-from nestwise.engine.mixture.likelihood import Posterior
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.mixture import refit
+from nestwise.engine.mixture.likelihood import Mixture, Posterior
 from nestwise.engine.mixture.search.labellings import Named
-from nestwise.engine.mixture.search.loop import maximise
+from nestwise.engine.mixture.search.loop import Search, maximise
 from nestwise.engine.mixture.search.starts import Starter
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.engine.optimise.surface import PROBE
 from nestwise.errors import InputError, count
-from nestwise.inference.model import Freedom
-from nestwise.models.integrated import IntegratedModel
+from nestwise.inference.model import Effects, Freedom, Model
+from nestwise.models.integration import Integration, infinite_variance, require_few_effects, without_logits
 from nestwise.models.mixtures import diagnosis
 from nestwise.models.mixtures.blocks import logit_blocks, share_block
-from nestwise.models.mixtures.classes import Classes
+from nestwise.models.mixtures.classes import Classes, person_weights
 from nestwise.models.mixtures.labels import Labels
 from nestwise.notes import Note
 from nestwise.parameters.blocks import (
     Block,
 )
+from nestwise.parameters.names import Parameters
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureModel(IntegratedModel):
+class MixtureModel(Model):
+    mixture: Mixture
     classes: Classes
     starts: Any  # a number, the user's own, or None
     seed: int | None
     shape_notes: Sequence[Note] = field(default=(), kw_only=True)  # on outcomes that may not be normal in a class
-    posterior: Posterior | None = field(default=None, kw_only=True)  # known once it is fitted
+    # Known once it is fitted:
+    posterior: Posterior | None = field(default=None, kw_only=True)
+    search: Search = field(default=Search(), kw_only=True)
+    steps: refit.TwoStep | None = field(default=None, kw_only=True)
 
     def measurement_blocks(self) -> list[Block]:
         raise NotImplementedError
@@ -64,7 +71,9 @@ class MixtureModel(IntegratedModel):
         return self.classes.predictors.design, self.classes.cluster_predictors.design
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
-        self.require_few_effects()
+        remedy = "; in a mixture, also 'scaled' for 'separate', 'factor' for 'full', or cluster classes"
+        one_class = "; or, as there is one class, use lmm"
+        require_few_effects(self.mixture.effects, one_class if self.mixture.measurement.gaussian else remedy)
         rng = np.random.default_rng(self.seed or 0)
         earlier = like[0].posterior if like else None
         starter = Starter(self.mixture.at_fineness(0), rng)
@@ -168,6 +177,49 @@ class MixtureModel(IntegratedModel):
             ),
         )
 
+    @property
+    def n_coordinates(self) -> int:
+        return self.mixture.layout.size
+
+    def parameters(self, theta: Floats) -> Parameters:
+        found = super().parameters(theta)
+        return without_logits(found) if self.mixture.ran_away(theta[0]) else found
+
+    @property
+    def in_one_step(self) -> bool:
+        return self.steps is None
+
+    def scores(self, optimum: Optimum) -> Floats:
+        return self.steps.scores() if self.steps else refit.scores(self.mixture, optimum)
+
+    def refitter(self, optimum: Optimum, influence: Callable[[], Floats]) -> Callable[[Tiers], Floats]:
+        refits = self.steps or refit.Refits.of(self.mixture, optimum, influence())
+        return lambda tiers: refits.under([person_weights(self.sample, tiers, n) for n in range(len(tiers[-1]))])
+
+    def mixture_under(self, tiers: Tiers, which: int) -> Mixture:
+        """The fitted mixture under one of a batch of weights."""
+        weights = person_weights(self.sample, tiers, which)
+        return self.steps.second_under(*weights) if self.steps else self.mixture.reweighted(*weights)
+
+    @property
+    def top_units(self) -> Ints:
+        """Where the mixture's clusters stand among the design's top-level units."""
+        return self.steps.clusters if self.steps else np.arange(self.mixture.people.n_clusters)
+
+    def reweighted(self, weighting: Weighting) -> Self:
+        mixture = self.mixture.reweighted(*person_weights(self.sample, weighting.tiers))
+        return replace(self, weighting=weighting, mixture=mixture)
+
+    def loglik(self, optimum: Optimum) -> float:
+        return float(self.mixture.cluster_values(optimum.theta[None]).sum()) if self.mixture.prior else optimum.value
+
+    def combined_effects(self, theta: Floats, vector: Floats, remark: str, moments: Floats | None = None) -> Effects:
+        """The posterior of vector'(1, v), where ``vector`` is (batch, cluster classes, 1 + effects)."""
+        moments = self.mixture.effect_moments(theta) if moments is None else moments
+        mean = np.einsum("smja,sma->sj", moments[..., 0], vector)
+        variance = np.einsum("smjab,sma,smb->sj", moments, vector, vector) - mean**2
+        return Effects(self.sample.levels[-1], mean, variance, remark)
+
     def givens(self) -> tuple[Any, ...]:
         return self.classes.membership.classes, self.classes.membership.cluster_classes
 
@@ -206,6 +258,10 @@ class MixtureModel(IntegratedModel):
             *logit_blocks(self.classes, layout, people.n_clusters),
         ]
 
+    @property
+    def _integration(self) -> Integration:
+        return Integration(self.mixture.rule_in_words, self.search.integration_error)
+
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
         search = self.search
         membership = self.classes.membership
@@ -213,31 +269,36 @@ class MixtureModel(IntegratedModel):
         if membership.classes * membership.cluster_classes > 1:
             reached = f"; the best likelihood recurred in {search.recurrences} of the {search.finished} run to the end"
             facts.append(("Search", count(search.starts, "start") + (reached if search.starts > 1 else "")))
-        facts += super().facts(optimum)
+        facts += self._integration.facts()
         if self.mixture.prior:
             facts.append(("Prior", "weak: one imagined person; estimates are posterior modes"))
         return facts
 
     def sentences(self) -> list[str]:
         search = self.search
+        integration = self._integration.sentences() or super().sentences()
         if len(self.classes.labels) * len(self.classes.cluster_labels) == 1:
-            return super().sentences()
+            return integration
         if search.starts == 1:
             return [
                 "The likelihood was maximised from a single start, so a higher maximum may exist.",
-                *super().sentences(),
+                *integration,
             ]
         return [
             f"To guard against local maxima we searched from {search.starts:,} starts (seed {self.seed or 0}); "
             f"{search.finished:,} were run to convergence, and {search.recurrences:,} of those reached the best "
             "likelihood.",
-            *super().sentences(),
+            *integration,
         ]
 
     def notes(self, optimum: Optimum) -> list[Note]:
         assert self.posterior is not None
+        notes = diagnosis.of_search(self.search) + self._integration.notes()
+        if self.mixture.ran_away(optimum.theta):
+            remedy = ", or use cluster classes" if self.mixture.membership.classes > 1 else ""
+            notes.append(infinite_variance(self.sample.levels[-1].name, remedy))
         return [
-            *super().notes(optimum),
+            *notes,
             *self.classes.idle,
             *diagnosis.of_classes(self.mixture, self.classes, self.posterior, optimum.theta),
             *diagnosis.of_cluster_shares(self.mixture, self.classes, optimum, bool(self.sample.survey)),
