@@ -46,8 +46,14 @@ class Refits:
 
     @classmethod
     def of(cls, model: Mixture, optimum: Optimum, influence: Floats) -> "Refits":
+        assert optimum.information is not None
         model = model.for_errors()
-        return cls(model, optimum, influence, model.evaluate(optimum.theta[None]).gradient[0])
+        gradient = model.evaluate(optimum.theta[None]).gradient[0]
+        # Across a constraint the gradient is no error: it holds the estimate against the constraint.
+        root = optimum.spectrum.root
+        tilt = np.zeros(len(gradient))
+        tilt[optimum.free] = optimum.information @ (root @ (gradient @ root))[optimum.free]
+        return cls(model, optimum, influence, tilt)
 
     def under(self, batch: Sequence[Weights]) -> Floats:
         """(batch, coordinates); NaN where no maximum is found."""
