@@ -6,6 +6,7 @@ from linear_data import CLUSTERED, ITEMS, WEIGHTS, Case, pupils
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.inference import resampling
 
 DATA = pupils(14)
@@ -28,7 +29,25 @@ def test_the_default_under_weights_leaves_out_each_cluster(case):
     table = case.fit(data, **WEIGHTS).tidy()
     cold = case.with_errors("robust")
     refits = [cold.fit(data[data["school"] != school], **WEIGHTS).tidy()["estimate"] for school in range(14)]
-    assert_jackknife(table, [(refit - table["estimate"]) * np.sqrt(13 / 14) for refit in refits], 13, 0.02)
+    assert_jackknife(table, [(refit - table["estimate"]) * np.sqrt(13 / 14) for refit in refits], 13, 0.005)
+
+
+@pytest.mark.parametrize("constraints", [None, ["x * z == 0.05"]])
+def test_refits_from_the_linear_prediction_agree_with_cold_ones_and_are_short(constraints, monkeypatch):
+    data = pupils(60)
+
+    def fit(rows, se):
+        return nw.glmm("absences ~ x + z + (1 | school)", rows, family="poisson", constraints=constraints, se=se)
+
+    evaluations = []
+    evaluate = Mixture.evaluate
+    monkeypatch.setattr(Mixture, "evaluate", lambda *arguments: evaluations.append(1) or evaluate(*arguments))
+    fit(data, "robust")
+    for_the_fit = len(evaluations)
+    table = fit(data, "jackknife").tidy()
+    assert len(evaluations) - 2 * for_the_fit < 2 * 60
+    refits = [fit(data[data["school"] != school], "model").tidy()["estimate"] for school in range(60)]
+    assert_jackknife(table, [(refit - table["estimate"]) * np.sqrt(59 / 60) for refit in refits], 59, 0.005)
 
 
 def test_a_stratum_makes_up_for_the_unit_left_out():

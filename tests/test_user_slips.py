@@ -107,7 +107,7 @@ def test_categories_that_differ_in_case():
 
 INTERRUPTED = """
 import signal, time
-from nestwise.analysis import workers
+from nestwise.engine.numerics import workers
 
 def interrupt(*_):
     raise KeyboardInterrupt

@@ -56,7 +56,7 @@ def test_at_gives_the_line_of_each_cluster():
     )
     table = nw.value_added(fit, at={"x": 2, "side": "b"})
     assert_allclose(table["estimate"], own["Intercept"] + 2 * own["x"] + own["side[T.b]"])
-    assert "at x = 2, side = b" in table.notes[0]
+    assert "at x = 2, side = b" in table.remark
     assert_allclose(nw.value_added(fit, at={"x": 0, "side": "a"})["se"], own["Intercept_se"])
 
 
@@ -100,7 +100,7 @@ def test_total_is_the_posterior_of_the_sum():
     assert_allclose(table["estimate"], mean, atol=1e-6)
     assert (table["se"] / np.sqrt(variance)).between(1, 1.25).all()
     assert (table["school"] == table.index // 3).all()
-    assert "in the same school" in nw.value_added(fit, group="unique_room").notes[0]
+    assert "in the same school" in nw.value_added(fit, group="unique_room").remark
 
 
 def test_class_shares_may_differ_by_cluster_unless_the_user_says_otherwise():

@@ -24,7 +24,7 @@ _HOMES = {
     "InputError": "errors",
     "Study": "studies.study",
     "Survey": "data.survey.description",
-    "bivariate_residuals": "analysis.residuals",
+    "bivariate_residuals": "models.lca.residuals",
     "bootstrap_test": "analysis.bootstrap",
     "choose_classes": "analysis.enumeration",
     "class_outcomes": "analysis.three_step.calls",

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nestwise.analysis.compare import require_comparable
-from nestwise.analysis.workers import spread
 from nestwise.arrays import Floats
+from nestwise.engine.numerics.workers import spread
 from nestwise.errors import InputError
 from nestwise.options import at_least, checked
 from nestwise.report.summary import Printable, Summary, number

@@ -29,7 +29,7 @@ def compare(*fits: Any, **named: Any) -> Table:
         raise InputError("compare() takes fits, as in nw.compare(first, second).")
     require_comparable(list(every.values()))
     rows = {}
-    notes = [f"{name}: {fit.spec}" for name, fit in every.items()]
+    notes = []
     for name, fit in every.items():
         rows[name] = {"n_params": fit.n_params, "loglik": fit.loglik, **fit.criteria}
         rows[name] |= dict.fromkeys(("against", "test")) | dict.fromkeys(("chi2", "df", "p_value"), np.nan)
@@ -45,9 +45,9 @@ def compare(*fits: Any, **named: Any) -> Table:
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     tests = ["against", "chi2", "df", "p_value", "test"]
     table = table[[*table.columns.drop(tests), *tests]]
-    if "bic" in table:
-        notes.append(f"Smaller criteria are better. BIC prefers model {table['bic'].idxmin()}.")
-    return Table.of(table, "Model comparison", notes)
+    calls = [(name, str(fit.spec)) for name, fit in every.items()]
+    remark = f"Smaller criteria are better. BIC prefers model {table['bic'].idxmin()}." if "bic" in table else ""
+    return Table.of(table, "Model comparison", notes, facts=calls, remark=remark)
 
 
 def require_comparable(fits: Sequence[Any]) -> None:

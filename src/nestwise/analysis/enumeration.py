@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.analysis.bootstrap import bootstrap_test
-from nestwise.analysis.workers import spread
 from nestwise.data.sample import Sample
+from nestwise.engine.numerics.workers import spread
 from nestwise.errors import InputError
 from nestwise.inference.criteria import INFORMATION_CRITERIA
 from nestwise.models.mixtures.labels import count_classes
@@ -72,12 +72,12 @@ class Enumeration(Printable):
             table = table.drop(columns="cluster_classes")
             keys = ["classes"]
         last = table.columns.get_loc("entropy")
+        sample = next(iter(self.fits.values())).sample
         sections = (
-            Section("Fit", table.iloc[:, :last]),
+            Section("Fit", table.iloc[:, :last], _advice(sample, two_level="cluster_classes" in table)),
             Section("Classification and search", table[[*keys, *table.columns[last:]]]),
         )
-        facts = next(iter(self.fits.values())).sample.facts()
-        return Summary("Choosing the number of classes", tuple(facts), sections, self.notes)
+        return Summary("Choosing the number of classes", tuple(sample.facts()), sections, self.notes)
 
 
 def choose_classes(
@@ -124,7 +124,7 @@ def choose_classes(
 
     fits, failures = _fit_grid(partial(_fit, function, model, data), options, sizes)
     table = _table(fits, bootstrap, options.get("seed"))
-    notes = _advice(table, next(iter(fits.values())).sample, two_level=max(ms) > 1)
+    notes = _choices(table)
     if bootstrap:
         notes.append(f"With {bootstrap} draws the smallest possible bootstrap p is {1 / (bootstrap + 1):.3g}.")
     notes += [f"{size} could not be fitted. {error}" for size, error in failures.items()]
@@ -189,20 +189,23 @@ def _tests(size: Size, fits: Fits, draws: int, seed: int | None) -> dict[str, fl
     return columns
 
 
-def _advice(table: pd.DataFrame, sample: Sample, two_level: bool) -> list[str]:
-    """Which criteria to use, and which models they choose."""
-    criteria = ["bic", "aic3"]
-    notes = [
+def _advice(sample: Sample, two_level: bool) -> str:
+    """Which criteria to use."""
+    for_persons = (
         "Smaller criteria are better. For the number of person classes use bic, caic or sabic, whose N is the "
         f"{sample.n_persons:,} persons; aic3 does better when classes overlap much."
-    ]
-    if two_level:
-        criteria.append("bic_clusters")
-        notes.append(
-            f"For the number of cluster classes use bic_clusters, whose N is the {len(sample.top_rows) - 1:,} "
-            "clusters. Choose person classes with one cluster class, then cluster classes, then check the person "
-            "classes again."
-        )
+    )
+    for_clusters = (
+        f"For the number of cluster classes use bic_clusters, whose N is the {len(sample.top_rows) - 1:,} clusters. "
+        "Choose person classes with one cluster class, then cluster classes, then check the person classes again."
+    )
+    return f"{for_persons} {for_clusters}" if two_level else for_persons
+
+
+def _choices(table: pd.DataFrame) -> list[str]:
+    """The model that each of the advised criteria chooses."""
+    criteria = ["bic", "aic3", "bic_clusters"] if table["cluster_classes"].max() > 1 else ["bic", "aic3"]
+    notes = []
     for name in criteria:
         if name in table:
             best = table.loc[table[name].idxmin()]

@@ -91,17 +91,17 @@ def value_added(
     if labels := Wording.of(fit.sample.frame).values.get(found.level.name):
         table.insert(0, "label", table.index.map(labels.get))
     clear = int(((table["lower"] > 0) | (table["upper"] < 0)).sum())
-    notes = [
-        found.remark,
-        f"{level:.0%} intervals include the uncertainty of the model's parameters; {clear:,} of {n:,} exclude zero. "
-        "Rank 1 and quintile 5 are the highest.",
-    ]
+    remark = (
+        f"{found.remark} {level:.0%} intervals include the uncertainty of the model's parameters; {clear:,} of {n:,} "
+        "exclude zero. Rank 1 and quintile 5 are the highest."
+    )
+    notes = []
     if not found.mean.any():
         notes.append("The variance of this effect is zero, so the fit supports no ranking.")
     if fixed := _fixed_at_zero(fit, found.level):
         notes.append(f"Fixed at zero by the constraints, and not by the data: {some(fixed)}.")
     notes += [note for note in fit.notes if Topic.CLUSTER_EFFECTS in note.affects]
-    return Table.of(table, f"Value added to {term}, by {found.level.name}", notes)
+    return Table.of(table, f"Value added to {term}, by {found.level.name}", notes, remark=remark)
 
 
 def _fixed_at_zero(fit: Result, level: Level) -> list[str]:

@@ -88,14 +88,26 @@ class Printable:
 class Table(Printable, pd.DataFrame):
     """A pandas frame that prints with a title and notes. Anything derived from it is a plain frame."""
 
-    _metadata: ClassVar[list[str]] = ["title", "notes"]
+    _metadata: ClassVar[list[str]] = ["title", "facts", "remark", "notes"]
     title: str
+    facts: tuple[tuple[str, str], ...]
+    remark: str  # how to read it
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, title: str, notes: Iterable[str] = ()) -> "Table":
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        title: str,
+        notes: Iterable[str] = (),
+        *,
+        facts: Iterable[tuple[str, str]] = (),
+        remark: str = "",
+    ) -> "Table":
         table = cls(frame)
         table.title = title
+        table.facts = tuple(facts)
+        table.remark = remark
         table.notes = tuple(notes)
         return table
 
@@ -105,7 +117,7 @@ class Table(Printable, pd.DataFrame):
 
     def summary(self) -> Summary:
         shown = with_ids(self).dropna(axis=1, how="all")
-        return Summary(self.title, sections=(Section("", shown),), notes=self.notes)
+        return Summary(self.title, self.facts, (Section("", shown, self.remark),), self.notes)
 
 
 def _respelled(part: Any, spell: Callable[[str], str]) -> Any:

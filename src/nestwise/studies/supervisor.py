@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from loky.backend.process import LokyProcess
 
-from nestwise.analysis.workers import ENVIRONMENT
+from nestwise.engine.numerics.workers import ENVIRONMENT
 from nestwise.errors import InputError
 from nestwise.studies.records import Outcome, Task
 from nestwise.studies.worker import serve

@@ -171,7 +171,7 @@ def _differences(model: ThirdStep, theta: Floats) -> Parameters:
     for own in model.by_class(theta):
         for a, b in combinations(range(len(names)), 2):
             where = {"group": own.variable, "latent_class": names[b], "cluster_class": names[a], "term": own.term}
-            found.add("difference", own.values[:, b] - own.values[:, a], logit=isinstance(model, Logits), **where)
+            found.add("difference", own.values[:, b] - own.values[:, a], logit=model.of_logits, **where)
     return found
 
 

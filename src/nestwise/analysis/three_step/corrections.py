@@ -6,7 +6,7 @@ refits include the first step, so that every kind of error follows as it does fo
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,7 @@ class ByClass(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ThirdStep(Model):
     step: Assignment
+    of_logits: ClassVar[bool] = False  # whether it compares logits, which can run to infinity
 
     def by_class(self, theta: Floats) -> list[ByClass]:
         """The terms on which the classes are compared."""
@@ -189,6 +190,7 @@ class Logits(ThirdStep):
     complete: Sample  # its rows are the units that have every predictor
     classes: Classes
     mixture: Mixture
+    of_logits = True
 
     @classmethod
     def of(cls, step: Assignment, frame: pd.DataFrame, options: ClassOptions, labels: Labels) -> Self:

@@ -81,6 +81,13 @@ class Shard:
     def size(self) -> int:
         return len(self.predictors.row)
 
+    def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Shard":
+        """It keeps what has been worked out and still holds. A jackknife changes only the clusters' weights."""
+        other = replace(self, weights=weights, cluster_weights=cluster_weights)
+        kept = ["cluster", "runs"] + ["within", "counts"] * np.array_equal(weights, self.weights)
+        vars(other).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        return other
+
     @lazy
     def cluster(self) -> Ints:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
@@ -199,9 +206,7 @@ class MixtureData:
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "MixtureData":
         other = replace(self, weights=weights, cluster_weights=cluster_weights)
         for kind, old in self._cut.items():
-            other._cut[kind] = [
-                replace(s, weights=weights[s.persons], cluster_weights=cluster_weights[s.clusters]) for s in old
-            ]
+            other._cut[kind] = [s.reweighted(weights[s.persons], cluster_weights[s.clusters]) for s in old]
         return other
 
     def thinned(self, persons: int, rng: np.random.Generator) -> "MixtureData":

@@ -109,7 +109,9 @@ class Mixture:
         return replace(self, rule=replace(self.rule, **changes))
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> "Mixture":
-        return replace(self, people=self.people.reweighted(weights, cluster_weights))
+        other = replace(self, people=self.people.reweighted(weights, cluster_weights))
+        vars(other).update(layout=self.layout, limits=self.limits)  # each of many refits would work them out again
+        return other
 
     def squared(self) -> Bools:
         return self.layout.mask(*self.measurement.squared, "logit_root")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nestwise.analysis.workers import spread
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.numerics.compiled import computing
+from nestwise.engine.numerics.workers import spread
 from nestwise.errors import InputError, some
 from nestwise.inference.totals import design_effect
 from nestwise.models.lca.model import LatentClassModel
