@@ -93,7 +93,9 @@ MIXTURE = {"classes": 2, "starts": 4}
 CLUSTERED = {
     "lmm": Case("lmm", "y ~ x + z + (x | school)", {"method": "ml"}),
     "glmm": Case("glmm", "absences ~ x + (1 | school)", {"family": "poisson"}),
-    "growth": Case("growth", "score ~ time + (1 | pupil) + (1 | school)", {"person": "pupil", **MIXTURE}),
+    "growth": Case(
+        "growth", "score ~ time + (1 | pupil) + (1 | school)", {"person": "pupil", "random_membership": None, **MIXTURE}
+    ),
     "lca": Case("lca", ITEMS, {"cluster": "school", **MIXTURE}),
 }
 SINGLE = {

@@ -2,6 +2,7 @@
 
 from functools import cache
 from itertools import combinations_with_replacement, product
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ ITEMS = ["a", "b", "c", "d", "e", "f"]
 MEASURES = ["u", "v"]
 SCHOOLS = {"cluster": "school"}
 KINDS = SCHOOLS | {"cluster_classes": 2}
+EQUAL_SHARES = {"random_membership": None}
 MIXED = {"continuous": MEASURES}
 CASES = {
     "one class": (TWO_LEVEL, {"classes": 1}),
@@ -29,15 +31,16 @@ CASES = {
     "free covariance": (ONE_LEVEL, {"class_covariance": "free", "class_residual": "free"}),
     "residual by wave": (ONE_LEVEL, {"residual_by": "wave"}),
     "residual by wave and class": ("y ~ t + (1 | child)", {"residual_by": "wave", "class_residual": "free"}),
-    "two levels": (TWO_LEVEL, {}),
-    "two levels, uncorrelated": ("y ~ t + (t | child) + (t || school)", {}),
-    "shared effects": (TWO_LEVEL, {"cluster_effects": {"t": "shared"}}),
-    "both scaled": (TWO_LEVEL, {"cluster_effects": {"Intercept": "scaled"}}),
-    "scaled slope": (SLOPE_ONLY, {}),
-    "separate": (SLOPE_ONLY, {"cluster_effects": {"t": "separate"}}),
-    "listed": (TWO_LEVEL, {"cluster_effects": {"t": [2]}}),
-    "two listed": (SLOPE_ONLY, {"classes": 3, "cluster_effects": {"t": [1, 3]}}),
-    "listed apart": (TWO_LEVEL, {"cluster_effects": {"Intercept": [1], "t": [2]}}),
+    "two levels": (TWO_LEVEL, EQUAL_SHARES),
+    "two levels, uncorrelated": ("y ~ t + (t | child) + (t || school)", EQUAL_SHARES),
+    "shared effects": (TWO_LEVEL, EQUAL_SHARES | {"cluster_effects": {"t": "shared"}}),
+    "both scaled": (TWO_LEVEL, EQUAL_SHARES | {"cluster_effects": {"Intercept": "scaled"}}),
+    "scaled slope": (SLOPE_ONLY, EQUAL_SHARES),
+    "separate": (SLOPE_ONLY, EQUAL_SHARES | {"cluster_effects": {"t": "separate"}}),
+    "listed": (TWO_LEVEL, EQUAL_SHARES | {"cluster_effects": {"t": [2]}}),
+    "two listed": (SLOPE_ONLY, EQUAL_SHARES | {"classes": 3, "cluster_effects": {"t": [1, 3]}}),
+    "listed apart": (TWO_LEVEL, EQUAL_SHARES | {"cluster_effects": {"Intercept": [1], "t": [2]}}),
+    "shares by default": (TWO_LEVEL, {}),
     "growth cluster classes": (ONE_LEVEL, KINDS),
     "cluster mixture": ("y ~ z + t + (1 | child)", KINDS | {"cluster_mixture": "~ t", "mixture": "~ t"}),
     "cluster mixture alone": (ONE_LEVEL, KINDS | {"classes": 1, "cluster_mixture": "~ 0 + t"}),
@@ -192,9 +195,21 @@ class Naive:
         self.members = np.equal.outer(np.unique(self.cluster), self.cluster) * 1.0
         self.classes = range(1, self.values.count("share", 2) + 1)
         self.cluster_classes = range(1, self.values.count("cluster_share", 3) + 1)
+        self.pivot = self._pivot(fit.spec.model, data)
         if self.growth:  # a missed wave becomes a row of zeros with unit variance
             data = data.set_index(["child", "wave"], drop=False).reindex(product(self.people.index, range(4)))
         self.data, self.design = data, cache(self._design)
+
+    def _pivot(self, model, data):
+        """The time from which a school's effect on the slope builds up.
+
+        That is the typical first wave, if the effect goes with one on the intercept but reaches the classes otherwise.
+        """
+        kinds = {"Intercept": "shared", "t": "scaled"} | (self.options.get("cluster_effects") or {})
+        reaches_otherwise = kinds["t"] == "scaled" or kinds["t"] not in ("shared", kinds["Intercept"])
+        if "(t | school)" in model and self.classes[1:] and reaches_otherwise:
+            return median_low(data.groupby("child")["t"].min())
+        return 0.0
 
     def _design(self, level, terms):
         if level == "waves":
@@ -231,7 +246,8 @@ class Naive:
             v = v + columns(own) @ values.covariance("child", [(term, None) for term in own], k) @ columns(own).mT
         residual = columns(["y"]) - columns(fixed) @ np.array([[values.find("fixed", term, k, m)] for term in fixed])
         for term in {term for term, _ in effects} - {"membership"}:
-            residual = residual - columns([term]) * self.felt(values, effects, term, k)
+            column = columns([term]) - (term == "t") * self.pivot * columns(["Intercept"])
+            residual = residual - column * self.felt(values, effects, term, k)
         constant = np.linalg.slogdet(v)[1] + self.seen.sum(axis=1) * np.log(2 * np.pi)
         return -(constant[:, None] + (residual * (np.linalg.inv(v) @ residual)).sum(axis=1)) / 2
 

@@ -44,8 +44,17 @@ def test_a_list_finds_the_better_of_the_two_labellings():
 
 def test_separate_effects_of_two_terms_match_the_dense_grid():
     data = simulated_growth(schools=20, size=3)
-    fit = growth("y ~ t + (1 | child) + (t | school)", data, classes=2, cluster_effects={"t": "separate"})
+    options = {"classes": 2, "cluster_effects": {"t": "separate"}, "random_membership": None}
+    fit = growth("y ~ t + (1 | child) + (t | school)", data, **options)
     assert fit.loglik == pytest.approx(Naive(fit, data, points=31).by_cluster().sum(), abs=0.01)
+
+
+def test_a_scaled_slope_starts_from_the_first_wave_wherever_time_has_its_zero():
+    fit, data = fitted("two levels")
+    data = data.assign(t=data["t"] + 3)
+    later = fit.refit(data)
+    assert later.loglik == pytest.approx(fit.loglik, abs=0.005)
+    assert later.loglik == pytest.approx(Naive(later, data).by_cluster().sum(), abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_output_survives_a_narrow_encoding(file):
     command = [sys.executable, "-m", "nestwise", "contextual", "y ~ x", file(DATA), "--cluster", "school"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0, done.stderr
-    assert r"R\xb2" in done.stdout
+    assert "R^2" in done.stdout
 
 
 def test_a_cluster_column_named_like_a_result(file, capsys, tmp_path):
@@ -80,11 +80,17 @@ def test_items_named_by_numbers():
 
 
 @pytest.mark.parametrize(
-    ("origin", "kind", "noted"), [(2015, "scaled", True), (0, "scaled", False), (2015, "shared", False)]
+    ("origin", "bar", "kind", "noted"),
+    [
+        (2015, "||", "scaled", True),
+        (2015, "|", "scaled", False),
+        (0, "||", "scaled", False),
+        (2015, "||", "shared", False),
+    ],
 )
-def test_time_far_from_zero_under_a_scaled_effect(origin, kind, noted):
+def test_time_far_from_zero_under_a_scaled_effect(origin, bar, kind, noted):
     data = LONG.assign(time=LONG["time"] + origin)
-    formula = "score ~ time + (1 | pupil) + (time | school)"
+    formula = f"score ~ time + (1 | pupil) + (time {bar} school)"
     fit = nw.growth(formula, data, person="pupil", classes=2, cluster_effects={"time": kind}, starts=1)
     assert any("Centre time at the first wave" in note for note in fit.notes) == noted
 

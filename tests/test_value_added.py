@@ -10,8 +10,12 @@ QUINTILES = [f"prob_q{q}" for q in range(1, 6)]
 
 
 def posterior_moments(naive, term, k):
+    """The effect on the level is that at the mean time."""
     nodes = naive.posteriors()[1].sum(axis=0)
-    effect = naive.felt(naive.values, naive.grid(naive.values)[0], term, k)
+    effects = naive.grid(naive.values)[0]
+    effect = naive.felt(naive.values, effects, term, k)
+    if term == "Intercept":
+        effect = effect + (naive.data["t"].mean() - naive.pivot) * naive.felt(naive.values, effects, "t", k)
     return nodes @ effect, nodes @ effect**2 - (nodes @ effect) ** 2
 
 
