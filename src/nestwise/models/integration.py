@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestwise.engine.mixture.search.finish import ACCURACY
+from nestwise.engine.mixture.search.settings import INTEGRATION
 from nestwise.engine.quadrature.adaptive import MOST_DIMENSIONS
 from nestwise.errors import InputError
 from nestwise.notes import Code, Note
@@ -29,7 +29,11 @@ class Integration(NamedTuple):
 
     def notes(self) -> list[Note]:
         text = f"Even with the most nodes allowed, the log-likelihood is only accurate to about {self.error:.2g}."
-        return [Note(Code.ROUGH_INTEGRATION, f"{text} Use fewer cluster effects.")] if self.error > ACCURACY else []
+        return (
+            [Note(Code.ROUGH_INTEGRATION, f"{text} Use fewer cluster effects.")]
+            if self.error > INTEGRATION.accuracy
+            else []
+        )
 
 
 def require_few_effects(effects: int, other_remedy: str = "") -> None:

@@ -26,7 +26,7 @@ from nestwise.engine.quadrature.adaptive import LATTICE, Rule, orders
 
 NUMBERS_AT_ONCE = 2**18  # in one pass, so that its arrays stay in the cache
 LEAST_CURVATURE = 1e-12  # keeps the step finite along a coordinate that nothing depends on
-NEARBY = 0.005  # points this close are those of differences; the longest steps are a thousandth
+NEARBY = 0.005  # points this close are those of differences; the longest steps are 0.002 each way
 FROZEN_AT_ONCE = 8  # points, at least, for each time that the first one lays its lattices
 NOISE = 1e-3  # how far an accurate rule may put values off their gradients
 COARSE_NOISE = 0.02  # and how far the coarsest rule may

@@ -110,11 +110,11 @@ class TwoStep:
         """The second step, and its error of integration."""
         blocks = first_model.layout.split(first.theta[None])
         intercepts = np.eye(1, 1 + model.membership.cluster_predictors)
-        blocks |= {"slopes": np.zeros(1), "cluster_logits": blocks["cluster_logits"] * intercepts}
+        blocks["slopes"] = np.zeros(1)
+        blocks["cluster_logits"] = blocks["cluster_logits"] * intercepts
+        start = model.layout.join(blocks, 1)[0]
         measured = np.arange(model.layout.size) < model.layout.places["logits"].start
-        model, second, error = finish(
-            replace(model.at_fineness(0), surface=surface), model.layout.join(blocks, 1)[0], held=measured
-        )
+        model, second, error = finish(replace(model.at_fineness(0), surface=surface), start, held=measured)
         return cls(first_model, first, model, second, measured, persons), error
 
     @cached_property
@@ -125,33 +125,47 @@ class TwoStep:
     def second_under(self, weights: Floats, cluster_weights: Floats) -> Mixture:
         return self.model.reweighted(weights[self.persons], cluster_weights[self.clusters])
 
-    def _parts(self) -> tuple[Floats, Floats]:
-        """The first step's information on the measurement, and the second's derivatives by it."""
-        items = self.measured & self.model.free(self.second.theta)
-        root = self.first.spectrum.root[np.flatnonzero(items)]
-        slopes = differences(lambda theta: self.model.evaluate(theta).gradient, self.second.theta, items)[1]
-        return np.linalg.pinv(root @ root.T, hermitian=True), -slopes[:, self.second.free]
+    @cached_property
+    def _items(self) -> Bools:
+        """The free coordinates of the measurement."""
+        return self.measured & self.model.free(self.second.theta)
+
+    @cached_property
+    def _item_root(self) -> Floats:
+        """A root of their covariance in the first step."""
+        return self.first.spectrum.root[np.flatnonzero(self._items)]
+
+    @cached_property
+    def _item_information(self) -> Floats:
+        return np.linalg.pinv(self._item_root @ self._item_root.T, hermitian=True)
+
+    @cached_property
+    def _cross_information(self) -> Floats:
+        """In the second step: (items, its own free coordinates)."""
+        _, slopes = differences(lambda theta: self.model.evaluate(theta).gradient, self.second.theta, self._items)
+        return -slopes[:, self.second.free]
 
     def optimum(self) -> Optimum:
         """Both steps as one, with the information whose inverse is their joint covariance."""
-        second, free = self.second, self.model.free(self.second.theta)
-        converged = self.first.converged and second.converged
+        second = self.second
+        both = replace(second, converged=self.first.converged and second.converged, free=self.model.free(second.theta))
         if self.first.information is None or second.information is None:
-            return replace(second, converged=converged, free=free, information=None)
-        known, cross = self._parts()
-        passed = cross @ second.spectrum.root[second.free]
-        information = np.block([[known + passed @ passed.T, cross], [cross.T, second.information]])
-        return replace(second, converged=converged, free=free, information=information)
+            return replace(both, information=None)
+        cross = self._cross_information
+        passed_on = cross @ second.spectrum.root[second.free]
+        of_items = self._item_information + passed_on @ passed_on.T
+        return replace(both, information=np.block([[of_items, cross], [cross.T, second.information]]))
 
     def scores(self) -> Floats:
         """The stacked estimating functions, in the form that goes with that information."""
-        (known, cross), root = self._parts(), self.first.spectrum.root
-        items = np.flatnonzero(self.measured & self.model.free(self.second.theta))
-        moves = scores(self.first_model, self.first) @ root[self.first.free] @ root[items].T
-        own = np.zeros((len(moves), self.second.free.sum()))
-        own[self.clusters] = scores(self.model, self.second)
-        inverse = self.second.spectrum.root[self.second.free]
-        return np.hstack([moves @ known + own @ inverse @ (cross @ inverse).T, own])
+        first_root = self.first.spectrum.root[self.first.free]
+        item_moves = scores(self.first_model, self.first) @ first_root @ self._item_root.T  # by each cluster
+        second_root = self.second.spectrum.root[self.second.free]
+        second_scores = np.zeros((len(item_moves), len(second_root)))
+        second_scores[self.clusters] = scores(self.model, self.second)
+        second_moves = second_scores @ second_root @ second_root.T
+        item_scores = item_moves @ self._item_information + second_moves @ self._cross_information.T
+        return np.hstack([item_scores, second_scores])
 
     def under(self, batch: Sequence[Weights]) -> Floats:
         """Both steps again, as ``Refits.under``."""

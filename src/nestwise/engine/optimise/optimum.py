@@ -3,21 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
+from nestwise.engine.optimise.settings import CURVATURE, VERIFICATION
 from nestwise.engine.optimise.surface import Restricted, Surface
 
-STEP = 4e-7  # of forward differences; every parameter is scaled to about 1
-LONG_STEP = 1e-4  # of central differences
-FLAT, WEAK = 1e-5, 0.05  # a direction is flat if its curvature is under both: relative to the others', and absolute
 ROUNDING = 1e-12  # a coordinate that a constraint takes this near to zero is zero
 OFF_ZERO = 0.01  # zero is always stationary for a squared coordinate, so a new climb starts this far from it
 ROUGHLY = 1e-2  # in the log-likelihood: how near the free maximum a constrained climb begins
 AGAIN = 1e-6  # the gain at which a refit ends, unless its caller knows better
-MOST_STEPS = 300  # of a climb from nearby
 MOST_PARAMETERS = 2500  # beyond this the information matrix is not formed
 
 
@@ -70,7 +68,7 @@ class Spectrum:
     @classmethod
     def of(cls, information: Floats, free: Bools, typical: Floats, normals: Floats | None = None) -> "Spectrum":
         """No direction has a part along the ``normals`` (any, P)."""
-        scale = 1 / np.sqrt(np.maximum(np.diag(information), 100 / typical[free] ** 2))
+        scale = 1 / np.sqrt(np.maximum(np.diag(information), CURVATURE.least_diagonal / typical[free] ** 2))
         scaled = information * scale * scale[:, None]
         if normals is None:
             curvatures, vectors = np.linalg.eigh(scaled)
@@ -81,7 +79,8 @@ class Spectrum:
         directions = np.zeros((len(free), len(curvatures)))
         directions[free] = scale[:, None] * vectors
         lengths = ((directions / typical[:, None]) ** 2).sum(axis=0)
-        return cls(curvatures, directions, (curvatures > FLAT) | (curvatures > WEAK * lengths))
+        firm = (curvatures > CURVATURE.flat) | (curvatures > CURVATURE.flat_absolutely * lengths)
+        return cls(curvatures, directions, firm)
 
     @property
     def root(self) -> Floats:
@@ -96,7 +95,7 @@ class Spectrum:
 
 def differences(function: Callable[[Floats], Floats], theta: Floats, free: Bools) -> tuple[Floats, Floats]:
     """A batched function's value at theta, and its derivatives by the free coordinates (free, ...)."""
-    steps = STEP * np.maximum(1.0, np.abs(theta[free]))
+    steps = CURVATURE.step * np.maximum(1.0, np.abs(theta[free]))
     points = np.tile(theta, (len(steps) + 1, 1))
     points[np.arange(1, len(points)), np.flatnonzero(free)] += steps
     values = function(points)
@@ -116,7 +115,12 @@ def holding(objective: Objective, held: Bools) -> Objective:
 
 
 def climb_from(
-    objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float = 0.0, steps: int = MOST_STEPS
+    objective: Objective,
+    starts: Floats,
+    root: Floats,
+    tolerance: float,
+    noise: float = 0.0,
+    steps: int = VERIFICATION.steps,
 ) -> tuple[Floats, Bools]:
     """Ascend from nearby starts, given a root of the inverse information, in a few steps.
 
@@ -130,7 +134,7 @@ def _climb(
     objective: Objective, starts: Floats, root: Floats, tolerance: float, noise: float, steps: int
 ) -> tuple[Ascent, Floats]:
     """The ascent over shifts from the starts, and the basis of those shifts."""
-    reach = 1 / np.maximum(np.abs(root).max(axis=0), 1e-12)  # a unit step moves a parameter by about 1
+    reach = 1 / np.maximum(np.abs(root).max(axis=0), ROUNDING)  # a unit step moves a parameter by about 1
     basis = root * reach
     curvature = np.tile(reach**2, (len(starts), 1))
 
@@ -154,7 +158,7 @@ def climb_again(
     start = np.where(squared & optimum.free & (optimum.theta == 0), OFF_ZERO, start)
     surface = optimum.restricted and optimum.restricted.surface
     restricted = surface.restricted(objective) if surface else objective
-    ascent, basis = _climb(restricted, start[None], optimum.steps, tolerance, noise, MOST_STEPS)
+    ascent, basis = _climb(restricted, start[None], optimum.steps, tolerance, noise, VERIFICATION.steps)
     theta = start + ascent.predicted @ basis.T
     ended = ascent.finished & np.isfinite(ascent.value)
     return np.where(ended, (surface.project(theta).points if surface else theta)[0], np.nan)
@@ -185,67 +189,104 @@ def verify(
     typical = np.where(squared, np.abs(theta[squared]).max(initial=1.0), 1.0)
     if free.sum() > MOST_PARAMETERS:
         found = objective(theta[None])
-        return Optimum(
-            theta, found.value[0], bool((found.gradient**2 / found.curvature).sum() < 1e-4), free, None, typical
-        )
+        slope = (found.gradient**2 / found.curvature).sum()
+        return Optimum(theta, found.value[0], bool(slope < VERIFICATION.converged_slope), free, None, typical)
 
+    allowance = VERIFICATION.noise_share * noise
+    tolerance = VERIFICATION.tolerance + VERIFICATION.tolerance_per_noise * noise
+    steps = VERIFICATION.noisy_steps if noise else VERIFICATION.steps
     before = -np.inf
-    for attempts_left in range(5, -1, -1):
+    for attempts_left in range(VERIFICATION.attempts, -1, -1):
         value, gradient, information, spectrum = _second_order(objective, cheaper, theta, free, typical)
-        sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, FLAT))
-        root = spectrum.directions / np.sqrt(sizes)
+        root = _newton_root(spectrum)
         gain = ((gradient @ root) ** 2).sum() / 2
-        uphill = _escape(objective, theta, value + max(noise, 1e-6), spectrum)
-        if (
-            (uphill is None and gain < 1e-7 + noise / 100)
-            or not attempts_left
-            or abs(value - before) < 1e-9 + noise / 100
-        ):
+        uphill = _escape(objective, theta, value + max(noise, VERIFICATION.escape_gain), spectrum)
+        has_arrived = uphill is None and gain < VERIFICATION.negligible_gain + allowance
+        has_stalled = abs(value - before) < VERIFICATION.stalled_gain + allowance
+        if has_arrived or has_stalled or not attempts_left:
             break
-        before, start = value, theta if uphill is None else uphill
-        steps = 40 if noise else MOST_STEPS  # noise spoils what a long climb learns of the curvature
-        theta = climb_from(objective, start[None], root, 1e-10 + noise / 1e5, noise, steps)[0][0]
-    curvature = np.zeros(len(theta))
-    curvature[free] = np.diag(information)
-    vanishing = squared & free & (np.abs(theta) < 0.01) & (theta**2 * np.abs(curvature) < 1e-6)
-    converged = bool(uphill is None and gain < 1e-3)
+        before = value
+        start = theta if uphill is None else uphill
+        theta = climb_from(objective, start[None], root, tolerance, noise, steps)[0][0]
+
+    loss_at_zero = np.zeros(len(theta))
+    loss_at_zero[free] = theta[free] ** 2 * np.abs(information.diagonal()) / 2
+    is_small = np.abs(theta) < VERIFICATION.vanishing_size
+    vanishing = squared & free & is_small & (loss_at_zero < VERIFICATION.vanishing_loss)
+    converged = bool(uphill is None and gain < VERIFICATION.converged_gain)
     return Optimum(np.where(vanishing, 0.0, theta), float(value), converged, free, information, typical)
+
+
+def _newton_root(spectrum: Spectrum) -> Floats:
+    """Directions of unit curvature. Those that are flat or bend upward count as bending down."""
+    sizes = np.where(spectrum.firm, spectrum.curvatures, np.maximum(-spectrum.curvatures, CURVATURE.flat))
+    return spectrum.directions / np.sqrt(sizes)
+
+
+class _SecondOrder(NamedTuple):
+    value: float
+    gradient: Floats
+    information: Floats
+    spectrum: Spectrum
 
 
 def _second_order(
     objective: Objective, cheaper: Objective | None, theta: Floats, free: Bools, typical: Floats
-) -> tuple[float, Floats, Floats, Spectrum]:
-    """The value, gradient and information. Weak directions are measured again by longer, central differences,
-    and so are all directions if an asymmetric result shows that rounding has spoilt the short ones.
-    """
-    here, slopes = differences(lambda points: np.column_stack((cheaper or objective)(points)[:2]), theta, free)
+) -> _SecondOrder:
+    """By forward differences of the gradient, and by central ones where those cannot be trusted."""
+
+    def value_and_gradient(points: Floats, of: Objective = cheaper or objective) -> Floats:
+        return np.column_stack(of(points)[:2])
+
+    here, slopes = differences(value_and_gradient, theta, free)
     if cheaper:
-        here = np.column_stack(objective(theta[None])[:2])[0]
+        here = value_and_gradient(theta[None], objective)[0]
     hessian = np.nan_to_num(slopes[:, 1:][:, free])
     information = -(hessian + hessian.T) / 2
     spectrum = Spectrum.of(information, free, typical)
-    scale = np.sqrt(np.maximum(information.diagonal(), 100))
-    asymmetry = (np.abs(hessian - hessian.T) / scale / scale[:, None]).max(initial=0)
-    least, allowed = (0.02, 0.02) if cheaper else (100 * FLAT, 0.001)
-    if (weak := (spectrum.curvatures < least) | (asymmetry > allowed)).any():
-        lengths = LONG_STEP / np.abs(spectrum.directions[:, weak] / typical[:, None]).max(axis=0)
-        steps = (spectrum.directions[:, weak] * lengths).T
-        below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)
-        rotated = np.diag(spectrum.curvatures)
-        rotated[weak] = np.nan_to_num((below - above) / (2 * lengths[:, None])) @ spectrum.directions
-        rotated[:, weak] = rotated[weak].T
-        back = np.linalg.inv(spectrum.directions[free])
-        information = back.T @ (rotated + rotated.T) @ back / 2
-        spectrum = Spectrum.of(information, free, typical)
-    return here[0], here[1:], information, spectrum
+
+    asymmetry = _asymmetry(hessian, CURVATURE.least_diagonal)
+    is_spoilt = asymmetry > (CURVATURE.approximation_error if cheaper else CURVATURE.asymmetry)
+    weak = spectrum.curvatures < (CURVATURE.approximation_error if cheaper else CURVATURE.weak)
+    doubted = weak | is_spoilt
+    if not doubted.any():
+        return _SecondOrder(here[0], here[1:], information, spectrum)
+
+    rotated = _central(objective, theta, spectrum, doubted, CURVATURE.long_step * typical)
+    if asymmetry > CURVATURE.gross_asymmetry:
+        longer = _central(objective, theta, spectrum, doubted, np.full(len(theta), CURVATURE.longest_step))
+        rotated = min(rotated, longer, key=lambda matrix: _asymmetry(matrix, CURVATURE.flat))
+    back = np.linalg.inv(spectrum.directions[free])
+    information = back.T @ (rotated + rotated.T) @ back / 2
+    return _SecondOrder(here[0], here[1:], information, Spectrum.of(information, free, typical))
+
+
+def _asymmetry(matrix: Floats, least_diagonal: float) -> float:
+    scale = np.sqrt(np.maximum(np.abs(matrix.diagonal()), least_diagonal))
+    return float((np.abs(matrix - matrix.T) / scale / scale[:, None]).max(initial=0))
+
+
+def _central(objective: Objective, theta: Floats, spectrum: Spectrum, doubted: Bools, reach: Floats) -> Floats:
+    """The information in the spectrum's directions, by central differences along the doubted ones.
+
+    No coordinate moves further than its ``reach``.
+    """
+    directions = spectrum.directions[:, doubted]
+    lengths = 1 / np.abs(directions / reach[:, None]).max(axis=0)
+    steps = (directions * lengths).T
+    below, above = np.split(objective(np.vstack([theta - steps, theta + steps])).gradient, 2)
+    rotated = np.diag(spectrum.curvatures)
+    rotated[doubted] = np.nan_to_num((below - above) / (2 * lengths[:, None])) @ spectrum.directions
+    rotated[np.ix_(~doubted, doubted)] = rotated[np.ix_(doubted, ~doubted)].T
+    return rotated
 
 
 def _escape(objective: Objective, theta: Floats, to_beat: float, spectrum: Spectrum) -> Floats | None:
     """A higher point along the direction in which the surface bends upward, if there is one."""
-    if not spectrum.curvatures.min(initial=0.0) < -1e-7:
+    if not spectrum.curvatures.min(initial=0.0) < VERIFICATION.saddle_curvature:
         return None
     direction = spectrum.directions[:, 0] / np.abs(spectrum.directions[:, 0]).max()
-    lengths = np.outer([1, -1], [0.003, 0.02, 0.1, 0.5, 2.0, 8.0]).ravel()
+    lengths = np.outer([1, -1], VERIFICATION.escapes).ravel()
     points = theta + lengths[:, None] * direction
     values = np.nan_to_num(objective(points).value, nan=-np.inf)
     return points[values.argmax()] if values.max() > to_beat else None

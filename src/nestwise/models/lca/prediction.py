@@ -14,7 +14,7 @@ from nestwise.data.survey.weights import Weighting
 from nestwise.engine.densities.items.data import Answers
 from nestwise.engine.mixture.data import MixtureData
 from nestwise.engine.mixture.likelihood import Mixture
-from nestwise.engine.mixture.search.finish import accurate_at
+from nestwise.engine.mixture.search.nodes import accurate_at
 from nestwise.models.mixtures.model import MixtureModel
 
 NEGLIGIBLE = 1e-12  # the weight of a person who is classified, but has no say in the cluster's posterior

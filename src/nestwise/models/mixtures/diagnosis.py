@@ -10,8 +10,7 @@ from nestwise.engine.mixture.likelihood import Mixture, Posterior
 from nestwise.engine.mixture.measurement import Points
 from nestwise.engine.mixture.refit import scores
 from nestwise.engine.mixture.search.loop import Search
-from nestwise.engine.mixture.search.race import CLOSE
-from nestwise.engine.mixture.search.settings import SETTINGS
+from nestwise.engine.mixture.search.settings import RACING, SETTINGS
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import count
 from nestwise.models.mixtures.classes import Classes
@@ -44,8 +43,8 @@ def of_search(search: Search) -> list[Note]:
         notes.append(
             Note(
                 Code.MANY_PEAKS,
-                f"The likelihood has many peaks: the starts found {search.peaks} within {CLOSE:g} of the best. So a "
-                f"higher maximum may exist. {remedy}",
+                f"The likelihood has many peaks: the starts found {search.peaks} within {RACING.close:g} of the best. "
+                f"So a higher maximum may exist. {remedy}",
             )
         )
     if search.collapsed:

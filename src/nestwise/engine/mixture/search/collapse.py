@@ -5,20 +5,30 @@ import numpy as np
 from nestwise.arrays import Bools, Floats
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.engine.mixture.measurement import FLOOR
+from nestwise.engine.mixture.search.settings import COLLAPSE
 
 
 def collapsed(model: Mixture, theta: Floats, ended: Bools | bool = True) -> Bools:
     """Whether a class's variance has shrunk onto a few persons, or onto tied values."""
     found = np.zeros(len(theta), bool)
-    spread = model.layout.split(theta).get("spread", np.empty((len(theta), 0, 0)))
+    spread = model.layout.split(theta).get("spread")  # (starts, 1 or classes, variances)
+    if spread is None:
+        return found
     variance = FLOOR + spread**2
-    narrow = variance < 0.02 * variance.max(axis=1, keepdims=True, initial=0)
-    at_floor = variance < 3 * FLOOR
-    suspects = np.flatnonzero((narrow.any(axis=(1, 2)) & ended) | at_floor.any(axis=(1, 2)))
-    if len(suspects):
-        few = model.class_sizes(theta[suspects]) < 10
-        wider = theta[suspects]
-        model.layout.split(wider)["spread"][at_floor[suspects]] = np.sqrt(30 * FLOOR)
-        unbounded = model.evaluate(model.projected(wider)).value < model.evaluate(theta[suspects]).value - 1
-        found[suspects] = unbounded | (narrow[suspects].any(axis=2) & few).any(axis=1)
+    widest = variance.max(axis=1, keepdims=True)
+    narrow = (variance < COLLAPSE.narrow * widest).any(axis=2)
+    at_floor = variance < COLLAPSE.at_floor * FLOOR
+    suspects = (narrow.any(axis=1) & ended) | at_floor.any(axis=(1, 2))
+    if suspects.any():
+        few = model.class_sizes(theta[suspects]) < COLLAPSE.few_persons
+        on_few_persons = (narrow[suspects] & few).any(axis=1)
+        found[suspects] = on_few_persons | _rests_on_floor(model, theta[suspects], at_floor[suspects])
     return found
+
+
+def _rests_on_floor(model: Mixture, theta: Floats, at_floor: Bools) -> Bools:
+    """Whether only the floor under the variances keeps the likelihood finite."""
+    wider = theta.copy()
+    model.layout.split(wider)["spread"][at_floor] = np.sqrt(COLLAPSE.widened * FLOOR)
+    loss = model.evaluate(theta).value - model.evaluate(model.projected(wider)).value
+    return loss > COLLAPSE.loss

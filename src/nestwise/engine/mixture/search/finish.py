@@ -1,24 +1,20 @@
 """From a rough maximum of a mixture to a precise one, with nodes enough."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nestwise import progress
-from nestwise.arrays import Bools, Floats, Ints
+from nestwise.arrays import Bools, Floats
 from nestwise.engine.mixture.likelihood import COARSE_NOISE, NOISE, Mixture
 from nestwise.engine.mixture.search.collapse import collapsed
-from nestwise.engine.optimise.ascent import Ascent, Evaluation
+from nestwise.engine.mixture.search.nodes import Checked, accurate_at, affords_lattices, refined
+from nestwise.engine.mixture.search.settings import FINISHING
+from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
 from nestwise.engine.optimise.optimum import CollapseError, Optimum, holding, verify
 from nestwise.engine.optimise.surface import Surface
-from nestwise.engine.quadrature.adaptive import LATTICE, SKIP, greatest_fineness
-
-ACCURACY = 0.005  # of the quadrature, in the log-likelihood
-PERSONS = 0.001  # and in a cluster's class sizes, per root of its size
-RELATIVE = 5e-4  # and in each cluster's likelihood, for standard errors
-ROUNDS = 5
-FAR = 0.1  # this far from where a rule was checked, its errors may spoil second derivatives
+from nestwise.engine.quadrature.adaptive import LATTICE
 
 
 class Finished(NamedTuple):
@@ -41,31 +37,29 @@ def finish(model: Mixture, theta: Floats, held: Bools | None = None) -> Finished
 
 
 def _finish(model: Mixture, theta: Floats, held: Bools | None) -> Finished:
-    held = np.zeros(len(theta), bool) if held is None else held
-    clusters, error = model.people.n_clusters, 0.0
-    noise = NOISE * bool(model.effects) * np.clip(clusters / 200, 1, 5)  # the rule's errors add up
-    ascent = Ascent(holding(model.evaluate, held), theta[None], COARSE_NOISE * bool(model.effects))
+    """Climb, verify, and refine the rule, until it is accurate at the maximum."""
+    climb = _Climb.of(model, theta, np.zeros(len(theta), bool) if held is None else held)
+    error = 0.0
     if not model.exact:
-        theta = ascent.run(60, 0.03).theta[0].copy()
+        theta = climb.ascent.run(FINISHING.steps, FINISHING.rough_tolerance).theta[0].copy()
         model, error = accurate_at(model, theta)
-    tolerance = 1e-10 + noise / 1e4 * np.clip(clusters / 20, 1, 10)
-    for rounds_left in range(ROUNDS, -1, -1):
-        model, reached, moved, error = _settle(model, ascent, theta, held, noise, tolerance, error)
+    for recheck in range(FINISHING.rechecks + 1):
+        (model, error), reached, unchecked = climb.settled(Checked(model, error), theta)
         reached = model.projected(reached[None])[0]
         if not model.surface:  # equations in the coordinates would not survive it
             model.measurement.balance(model.layout.split(reached[None]))
-        progress.step("Computing standard errors")
-        cheaper = None if (loose := model.for_errors()) is model else loose.evaluate
-        optimum = verify(model.evaluate, reached, model.free(reached) & ~held, model.squared(), noise, cheaper)
-        if model.exact or (optimum.converged and moved + np.abs(optimum.theta - reached).max() < 0.03):
+        optimum = climb.verified(model, reached)
+        unchecked += _distance(optimum.theta, reached)
+        if model.exact or (optimum.converged and unchecked < FINISHING.near):
             break
         theta = optimum.theta  # it has moved since the rule was checked, and may have climbed into the rule's errors
-        finer, error = _refined(model, theta, slack=0.01 * optimum.converged)
-        if finer is model and not optimum.converged and rounds_left == ROUNDS and model.effects < 4:
+        finer, error = refined(model, theta, FINISHING.slack if optimum.converged else 0.0)
+        is_stuck = finer is model and not optimum.converged
+        if is_stuck and recheck < FINISHING.lattice_retries and affords_lattices(model):
             finer = model.at_fineness(LATTICE)
         if finer is model:
             break
-        if not rounds_left:  # the finer rule comes too late, so what it would change is error too
+        if recheck == FINISHING.rechecks:  # the finer rule comes too late, so what it would change is error too
             error += abs(finer.evaluate(theta[None]).value[0] - optimum.value)
             break
         model = finer
@@ -73,9 +67,77 @@ def _finish(model: Mixture, theta: Floats, held: Bools | None) -> Finished:
     return Finished(model, optimum, error)
 
 
-def accurate_at(model: Mixture, theta: Floats) -> tuple[Mixture, float]:
-    """The model with a rule that is accurate at theta, and how much finer nodes would move the log-likelihood."""
-    return _refined(model.at_fineness(1 if model.effects < 4 else 0), theta) if model.effects else (model, 0.0)
+@dataclass(frozen=True)
+class _Climb:
+    """One ascent, which keeps what it has learnt of the curvature while the rule changes."""
+
+    ascent: Ascent
+    held: Bools
+    noise: float
+    tolerance: float
+
+    @classmethod
+    def of(cls, model: Mixture, theta: Floats, held: Bools) -> "_Climb":
+        def growth(beyond: int, most: int) -> float:
+            return float(np.clip(model.people.n_clusters / beyond, 1, most))
+
+        noise = NOISE * growth(*FINISHING.noise_growth) if model.effects else 0.0
+        tolerance = FINISHING.tolerance + FINISHING.tolerance_per_noise * noise * growth(*FINISHING.tolerance_growth)
+        ascent = Ascent(holding(model.evaluate, held), theta[None], COARSE_NOISE * bool(model.effects))
+        return cls(ascent, held, noise, tolerance)
+
+    def settled(self, checked: Checked, theta: Floats) -> tuple[Checked, Floats, float]:
+        """Climb from theta, where the rule was checked, and refine the rule whenever the climb ends far away.
+
+        Returns the last check, the point reached, and how far apart those two are.
+        """
+        for checks_left in range(FINISHING.rechecks, -1, -1):
+            progress.step("Converging")
+            model = checked.model
+            start = self._nearer(model, theta) if _rough_helps(model) else theta
+            steps = FINISHING.exact_steps if model.exact else FINISHING.steps
+            reached = self._run(model.evaluate, start, self.noise, steps)
+            _require_sound(model, reached)
+            moved = _distance(reached, theta)
+            if model.exact or moved < FINISHING.far or not checks_left:
+                break
+            checked = refined(model, reached, FINISHING.slack)
+            if checked.model is model:
+                return checked, reached, 0.0
+            theta = reached
+        return checked, reached, moved
+
+    def verified(self, model: Mixture, theta: Floats) -> Optimum:
+        progress.step("Computing standard errors")
+        loose = model.for_errors()
+        cheaper = None if loose is model else loose.evaluate
+        return verify(model.evaluate, theta, model.free(theta) & ~self.held, model.squared(), self.noise, cheaper)
+
+    def _nearer(self, model: Mixture, theta: Floats) -> Floats:
+        """Climb on the rough rule first, tilted to have the fine one's gradient at theta."""
+        rough = model.rough()
+        here = model.evaluate(theta[None])
+        tilt = (here.gradient - rough.evaluate(theta[None]).gradient)[0]
+
+        def tilted(points: Floats) -> Evaluation:
+            value, gradient, curvature = rough.evaluate(points)
+            return Evaluation(value + (points - theta) @ tilt, gradient + tilt, curvature)
+
+        reached = self._run(tilted, theta, FINISHING.rough_noise, FINISHING.steps)
+        is_near = _distance(reached, theta) < FINISHING.far
+        return reached if is_near or model.evaluate(reached[None]).value[0] > here.value[0] else theta
+
+    def _run(self, objective: Objective, start: Floats, noise: float, steps: int) -> Floats:
+        self.ascent.resume(holding(objective, self.held), start[None], noise)
+        return self.ascent.run(steps, self.tolerance).theta[0].copy()
+
+
+def _rough_helps(model: Mixture) -> bool:
+    """Whether the rule is dear, yet not so fine that the rough one would mislead."""
+    if model.exact or model.effects < FINISHING.rough_from_effects:
+        return False
+    assert model.rule is not None
+    return bool(model.rule.fineness.max() <= LATTICE + 1)
 
 
 def _require_sound(model: Mixture, theta: Floats) -> None:
@@ -83,95 +145,5 @@ def _require_sound(model: Mixture, theta: Floats) -> None:
         raise CollapseError
 
 
-def _settle(
-    model: Mixture, ascent: Ascent, theta: Floats, held: Bools, noise: float, tolerance: float, error: float
-) -> tuple[Mixture, Floats, float, float]:
-    """Climb from theta, where the rule has that ``error``, and refine the rule whenever the climb ends far away.
-
-    Returns the model, the point reached, how far that is from where the rule was last checked, and its error there.
-    """
-    for checks_left in range(ROUNDS, -1, -1):
-        progress.step("Converging")
-        start = _nearer(model, ascent, theta, held, tolerance) if _rough_helps(model) else theta
-        ascent.resume(holding(model.evaluate, held), start[None], noise)
-        reached = ascent.run(2000 if model.exact else 60, tolerance).theta[0].copy()  # Newton's steps will follow
-        _require_sound(model, reached)
-        moved = np.abs(reached - theta).max()
-        if model.exact or moved < FAR or not checks_left:
-            break
-        finer, error = _refined(model, reached, slack=0.01)
-        if finer is model:
-            return model, reached, 0.0, error
-        model, theta = finer, reached
-    return model, reached, moved, error
-
-
-def _rough_helps(model: Mixture) -> bool:
-    """Whether the rule is dear, yet not so fine that the rough one would mislead."""
-    if model.exact or model.effects <= 2:
-        return False
-    assert model.rule is not None
-    return bool(model.rule.fineness.max() <= LATTICE + 1)
-
-
-def _nearer(model: Mixture, ascent: Ascent, theta: Floats, held: Bools, tolerance: float) -> Floats:
-    """Climb on the rough rule first, tilted to have the fine one's gradient at theta."""
-    rough, here = model.rough(), model.evaluate(theta[None])
-    tilt = (here.gradient - rough.evaluate(theta[None]).gradient)[0]
-
-    def tilted(points: Floats) -> Evaluation:
-        value, gradient, curvature = rough.evaluate(points)
-        return Evaluation(value + (points - theta) @ tilt, gradient + tilt, curvature)
-
-    ascent.resume(holding(tilted, held), theta[None], 10 * NOISE)
-    reached = ascent.run(60, tolerance).theta.copy()
-    near = np.abs(reached - theta).max() < 0.1
-    return reached[0] if near or model.evaluate(reached).value[0] > here.value[0] else theta
-
-
-def _refined(model: Mixture, theta: Floats, slack: float = 0.0) -> tuple[Mixture, float]:
-    """Give more nodes to the clusters that need them, until finer ones hardly move the log-likelihood.
-
-    An accurate rule is left as it is, unless more than the share ``slack`` of the clusters would change.
-    """
-    rule = model.rule
-    assert rule is not None
-    top, levels, weights = greatest_fineness(model.effects, rule.long), rule.fineness, model.people.cluster_weights
-    clusters, sizes = np.arange(len(levels)), np.add.reduceat(model.people.weights, model.people.offsets[:-1])
-    known = np.full((max(top, LATTICE + 1) + 1, len(levels), 2 + model.membership.classes), np.nan)
-
-    def checks(at: Ints, thorough: bool = False) -> Floats:
-        """Each cluster's, at its own level. None is integrated twice."""
-        if (unknown := np.isnan(known[at, clusters, 0])).any():
-            partial = replace(rule, fineness=np.where(unknown, at, SKIP), thorough=thorough)
-            known[at[unknown], unknown] = model.checks(theta, partial)[unknown]
-        return known[at, clusters]
-
-    # Two Gauss–Hermite rules can agree and both miss a long tail or a far mode, which a lattice finds.
-    least = LATTICE if model.membership.classes > 1 and model.effects < 4 else 0
-    stray = checks(np.maximum(levels + 1, least), thorough=True)[:, 1]
-    irregular = rule.irregular | _beyond_budget(stray * weights)[0]
-    enough = levels if rule.enough is None else rule.enough
-    while True:
-        progress.step("Checking the integration")
-        changes = checks(np.maximum(levels + 1, least)) - checks(levels)
-        wanting, error = _beyond_budget(changes[:, 0])
-        errors = np.abs(changes[:, 0]) / weights
-        # Where a person's class turns sharply with the effects, the value can be right by chance and its slopes wrong.
-        sharp = np.abs(changes[:, 2:]).max(axis=1) > PERSONS * np.sqrt(sizes)
-        wanting = (wanting & (error > ACCURACY / 3)) | sharp
-        irregular |= (errors > 0.02) & (levels > 0) & (model.effects < 4)
-        slow = irregular | (errors > 0.001) & (levels > 1) & (model.effects < 4)
-        raised = np.maximum(levels + (wanting & (levels + 1 < top)), LATTICE * slow)
-        if (raised != levels).mean() <= slack * (error < ACCURACY / 2):
-            return model, error
-        enough = np.where(sharp | irregular | (errors > RELATIVE), raised, enough)
-        levels, model = raised, replace(model, rule=replace(rule, fineness=raised, irregular=irregular, enough=enough))
-
-
-def _beyond_budget(errors: Floats) -> tuple[Bools, float]:
-    """The largest errors, without which the others add up to little; and what all of them add up to."""
-    order, beyond = np.argsort(np.abs(errors)), np.zeros(len(errors), bool)
-    size = np.maximum(np.abs(np.cumsum(errors[order])), np.sqrt(np.cumsum(errors[order] ** 2)))
-    beyond[order] = np.maximum.accumulate(size) > ACCURACY / 8
-    return beyond, float(size[-1])
+def _distance(first: Floats, second: Floats) -> float:
+    return float(np.abs(first - second).max())

@@ -8,9 +8,7 @@ import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.mixture.search.settings import SETTINGS
-from nestwise.engine.mixture.search.starts import Starter
-
-WITHOUT_CLASSES = ("shared", "cluster_root")  # blocks that no renumbering changes
+from nestwise.engine.mixture.search.starts import WITHOUT_CLASSES, Starter
 
 
 class Named(NamedTuple):

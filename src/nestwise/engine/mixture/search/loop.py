@@ -93,7 +93,7 @@ def _climbs(
         given = Starter(model, rng).fresh(1)
         given = model.surface.starts(given[0]) if model.surface else given
     if given is not None:
-        found = race(model, given, len(given)) if len(given) > 1 else None
+        found = race(model, given, len(given), SETTINGS.tolerance) if len(given) > 1 else None
         yield found, given if found is None else found.maxima
         return
 
@@ -105,7 +105,7 @@ def _climbs(
     def on_all_data(found: Race) -> Floats:
         if is_small or len(found.maxima) < 2:
             return found.maxima
-        return race(model, found.maxima[: SETTINGS.pilot_maxima], 2).maxima
+        return race(model, found.maxima[: SETTINGS.pilot_maxima], SETTINGS.pilot_finishers, SETTINGS.tolerance).maxima
 
     usual = default_starts(model)
     rounds = Rounds(pilot, rng, min(starts or usual, usual), named)

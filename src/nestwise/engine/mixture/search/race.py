@@ -5,15 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nestwise import progress
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.engine.mixture.likelihood import COARSE_NOISE, Mixture
 from nestwise.engine.mixture.search.collapse import collapsed
-from nestwise.engine.mixture.search.settings import SETTINGS
+from nestwise.engine.mixture.search.settings import RACING, SETTINGS
 from nestwise.engine.optimise.ascent import Ascent
 from nestwise.engine.quadrature.adaptive import LATTICE
-
-SAME = 0.005  # log-likelihoods closer than this count as one maximum
-CLOSE = 10.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Race:
     def too_few(self, recurrences: int) -> bool:
         """Whether so few starts agree that a higher maximum may well exist."""
         finished = len(self.values)
-        expected = min(max(SETTINGS.least_agreeing, finished / 3), SETTINGS.enough_agreeing)
+        expected = min(max(SETTINGS.least_agreeing, SETTINGS.trusted_share * finished), SETTINGS.enough_agreeing)
         return self.starts > 1 and recurrences < min(expected, max(finished, 2))
 
     @property
@@ -56,48 +53,65 @@ class Race:
     @property
     def peaks(self) -> int:
         """How many distinct maxima lie close to the best."""
-        return int((np.diff(self.values[self.values > self.best - CLOSE], prepend=np.inf) < -4 * self.same).sum())
+        close = self.values[self.values > self.best - RACING.close]
+        drops = -np.diff(close, prepend=np.inf)
+        return int((drops > RACING.distinct * self.same).sum())
 
     def __bool__(self) -> bool:
         """Whether any start came to a sound end."""
         return len(self.values) > 0
 
     def __add__(self, other: "Race") -> "Race":
-        theta, values = np.vstack([self.theta, other.theta]), np.append(self.values, other.values)
+        values = np.append(self.values, other.values)
         order = np.argsort(-values, kind="stable")
-        starts, collapsed = self.starts + other.starts, self.collapsed + other.collapsed
-        return replace(self, theta=theta[order], values=values[order], starts=starts, collapsed=collapsed)
+        return replace(
+            self,
+            theta=np.vstack([self.theta, other.theta])[order],
+            values=values[order],
+            starts=self.starts + other.starts,
+            collapsed=self.collapsed + other.collapsed,
+        )
 
 
-def race(model: Mixture, starts: Floats, finishers: int, tolerance: float = 1e-5, steps: int = 8) -> Race:
-    """Half of the starts are dropped after every so many ``steps``, until ``finishers`` are left."""
-    noise = COARSE_NOISE * bool(model.effects)
-    ascent = Ascent(model.evaluate, model.projected(starts), noise)
-    alive, sound = np.arange(len(starts)), np.ones(len(starts), bool)
-    for heat in range(30):
-        ascent.run(steps if heat < 4 else 16, max(tolerance, ascent.noise / 100), alive)
+def race(model: Mixture, starts: Floats, finishers: int, tolerance: float, steps: int | None = None) -> Race:
+    """Half of the starts are dropped after every heat of so many ``steps``, until ``finishers`` are left."""
+    least_noise = COARSE_NOISE * bool(model.effects)
+    ascent = Ascent(model.evaluate, model.projected(starts), least_noise)
+    alive = np.arange(len(starts))
+    sound = np.ones(len(starts), bool)
+    for heat in range(RACING.most_heats):
+        length = (steps or RACING.heat) if heat < RACING.early_heats else RACING.late_heat
+        ascent.run(length, max(tolerance, RACING.tolerance_per_noise * ascent.noise), alive)
         sound[alive] = ~collapsed(model, ascent.theta[alive], ascent.finished[alive])
-        ranked = np.argsort(-np.where(sound, ascent.value, -np.inf), kind="stable")
-        ranked = ranked[(sound & np.isfinite(ascent.value))[ranked]]
-        quota = len(starts) >> (heat + 1)
-        # Some places are kept for starts that are still climbing, which may be bound for a higher peak.
-        alive = np.union1d(ranked[: max(finishers, quota)], ranked[~ascent.finished[ranked]][: quota // 2])
+        ranked = _best_first(ascent.value, np.flatnonzero(sound & np.isfinite(ascent.value)))
+        places = len(starts) // 2 ** (heat + 1)
+        climbing = ranked[~ascent.finished[ranked]]
+        alive = np.union1d(ranked[: max(finishers, places)], climbing[: int(RACING.climbing_share * places)])
         progress.step(f"Searching {model.membership.classes} classes: {len(alive)} of {len(starts)} starts left")
-        if ascent.finished[alive].all() or (heat > 12 and ascent.finished[ranked[0]]):
+        awaited = alive if heat < RACING.patient_heats else ranked[:1]
+        if ascent.finished[awaited].all():
             break
-        if noise and heat in (0, 2) and len(ranked):
+        if model.effects and heat in RACING.noise_heats:
             ascent.noise = _noise_at(model, ascent.theta[ranked[:1]])
+
     sound[alive] &= ~collapsed(model, ascent.theta[alive])  # one that is still climbing may be on its way there
-    ended = ranked[(ascent.finished[ranked] | np.isin(ranked, alive)) & sound[ranked]]
-    theta, values = ascent.theta[ended], ascent.value[ended]
-    if ascent.noise > noise and len(ended):  # the rule has led the starts to their peaks, but cannot rank them
-        values = (model.at_fineness(LATTICE) if model.effects < 3 else model.finer()).evaluate(theta).value
-    order = np.argsort(-values, kind="stable")
-    same = max(SAME, noise, ascent.noise / 4, 10 * tolerance)
-    return Race(theta[order], values[order], same, len(starts), int((~sound).sum()))
+    has_ended = ascent.finished[ranked] | np.isin(ranked, alive)
+    ended = ranked[has_ended & sound[ranked]]
+    values = ascent.value.copy()
+    if ascent.noise > least_noise and len(ended):  # the rule has led the starts to their peaks, but cannot rank them
+        judge = model.at_fineness(LATTICE) if model.effects <= RACING.most_lattice_effects else model.finer()
+        values[ended] = judge.evaluate(ascent.theta[ended]).value
+        ended = _best_first(values, ended)
+    same = max(RACING.same, least_noise, RACING.same_per_noise * ascent.noise, RACING.same_per_tolerance * tolerance)
+    return Race(ascent.theta[ended], values[ended], same, len(starts), int((~sound).sum()))
+
+
+def _best_first(values: Floats, among: Ints) -> Ints:
+    return among[np.argsort(-values[among], kind="stable")]
 
 
 def _noise_at(model: Mixture, theta: Floats) -> float:
     """How far the rule may put values off their gradients. Its error adds up over the clusters."""
     error = abs((model.finer().cluster_values(theta) - model.cluster_values(theta)).sum())
-    return max(COARSE_NOISE, min(error / 4, COARSE_NOISE * model.people.n_clusters / 5))
+    most = RACING.most_noise_per_cluster * model.people.n_clusters
+    return max(COARSE_NOISE, min(RACING.noise_per_error * error, most))

@@ -9,10 +9,12 @@ from scipy.special import softmax
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.mixture.data import Shard
 from nestwise.engine.mixture.likelihood import Mixture, Posterior
+from nestwise.engine.mixture.search.settings import STARTS
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.numerics.simd.lanes import from_lanes, in_lanes
 
-OFF_ZERO = 0.05
+TINY = 1e-12  # keeps a division by an empty class finite
+WITHOUT_CLASSES = ("shared", "cluster_root")  # blocks that no change of the classes touches
 
 
 @dataclass(frozen=True)
@@ -28,56 +30,76 @@ class Starter:
     def features(self) -> Floats:
         features = self.model.measurement.features(self.shard.observations)
         features = features - np.average(features, axis=1, weights=self.shard.mass)[:, None]
-        return features / np.sqrt(np.average((features**2).sum(axis=0), weights=self.shard.mass) + 1e-12)
+        variance = np.average((features**2).sum(axis=0), weights=self.shard.mass)
+        return features / np.sqrt(variance + TINY)
 
     def fresh(self, n: int) -> Floats:
         """Starts that owe nothing to another fit: around random persons, and in slices of any size."""
-        mass, classes = self.shard.mass, self.model.membership.classes
+        mass = self.shard.mass
+        classes = self.model.membership.classes
         if classes == 1:
             return self.divided(np.ones((n, 1, len(mass))))
-        features = self.features
-        centres = features.T[self.rng.choice(len(mass), (n // 2, classes), p=mass / mass.sum())]
-        sharpness = self.rng.uniform(1, 5, (n // 2, 1, 1))
-        closeness = (centres.reshape(-1, len(features)) @ features).reshape(n // 2, classes, len(mass))
-        around = softmax(sharpness * (closeness - (centres**2).sum(axis=2)[..., None] / 2), axis=1)
-        return self.divided(np.concatenate([self._grown(n - n // 2, features, mass, classes), around]))
+        centred = self._centred(int(STARTS.centred_share * n))
+        sliced = self._grown(n - len(centred), self.features, mass, classes)
+        return self.divided(np.concatenate([sliced, centred]))
+
+    def _centred(self, n: int) -> Floats:
+        """So many divisions (n, classes, patterns), with each class around a random person."""
+        mass = self.shard.mass
+        chosen = self.rng.choice(len(mass), (n, self.model.membership.classes), p=mass / mass.sum())
+        centres = self.features.T[chosen]
+        products = (self.features.T[chosen.ravel()] @ self.features).reshape(*chosen.shape, len(mass))
+        closeness = products - (centres**2).sum(axis=2, keepdims=True) / 2
+        sharpness = self.rng.uniform(*STARTS.sharpness, (n, 1, 1))
+        return softmax(sharpness * closeness, axis=1)
 
     def _grown(self, n: int, features: Floats, mass: Floats, classes: int) -> Floats:
         """So many divisions (n, classes, units), made by splitting one class at a time, in random order."""
         shares = np.ones((n, 1, len(mass)))
         while shares.shape[1] < classes:
             sizes = shares @ mass
-            shares = self._split(
-                shares, (np.log(sizes) + self.rng.gumbel(size=sizes.shape)).argmax(axis=1), features, mass
-            )
-        return shares[np.arange(n)[:, None], self.rng.random((n, classes)).argsort(axis=1)]
+            drawn_by_size = (np.log(sizes) + self.rng.gumbel(size=sizes.shape)).argmax(axis=1)
+            shares = self._split(shares, drawn_by_size, features, mass)
+        orders = self.rng.random((n, classes)).argsort(axis=1)
+        return np.take_along_axis(shares, orders[..., None], axis=1)
 
     def _split(self, shares: Floats, which: Ints, features: Floats, mass: Floats) -> Floats:
-        """In each division, cut one class along a direction in which it varies: near the middle, or off one tail.
-
-        The divisions may share their ``features`` (features, units), or each have their own.
-        """
-        n, rng = len(shares), self.rng
+        """In each division, cut one class along a direction in which it varies: near the middle, or off one tail."""
+        n = len(shares)
         own = shares[np.arange(n), which]
-        weights = own * mass + 1e-12
-        weights /= weights.sum(axis=1, keepdims=True)
+        positions = self._positions(features, own * mass + TINY)
+        in_middle = self.rng.random(n) < 1 - STARTS.tail_share
+        cut = np.where(in_middle, self.rng.uniform(*STARTS.middle_cut, n), self.rng.uniform(*STARTS.tail_cut, n))
+        last_member = (positions * (own > STARTS.least_membership)).max(axis=1)
+        cut = np.minimum(cut, STARTS.furthest_cut * last_member)
+        side = np.tanh(STARTS.steepness * (positions - cut[:, None]))
+        beyond = own * (0.5 + (0.5 - STARTS.least_share) * side)
+        shares = np.concatenate([shares, beyond[:, None]], axis=1)
+        shares[np.arange(n), which] = own - beyond
+        return shares
+
+    def _positions(self, features: Floats, weights: Floats) -> Floats:
+        """For each row of weights (n, units), the units' standard scores along a random direction.
+
+        The rows may share their ``features`` (features, units), or each have their own.
+        """
+        weights = weights / weights.sum(axis=1, keepdims=True)
 
         def times(rows: Floats, matrix: Floats) -> Floats:
             return rows @ matrix if matrix.ndim == 2 else (rows[:, None] @ matrix)[:, 0]
 
-        directions, leans = rng.standard_normal((n, features.shape[-2])), rng.integers(3, size=(n, 1))
-        for turn in range(3):  # lean towards the principal axis
-            along = times(directions, features)
-            along -= np.vecdot(along, weights)[:, None]
-            weighted = weights * along
-            directions = np.where(leans > turn, times(weighted, features.mT), directions) if turn < 2 else directions
-        along /= np.sqrt(np.vecdot(weighted, along))[:, None] + 1e-300
-        cut = np.where(rng.random(n) < 0.6, rng.uniform(0, 0.7, n), rng.uniform(1, 2.5, n))
-        cut = np.minimum(cut, 0.9 * (along * (own > 0.1)).max(axis=1))
-        beyond = own * (0.5 + 0.499 * np.tanh(2 * (along - cut[:, None])))
-        shares = np.concatenate([shares, beyond[:, None]], axis=1)
-        shares[np.arange(n), which] = own - beyond
-        return shares
+        def along(directions: Floats) -> Floats:
+            scores = times(directions, features)
+            return scores - np.vecdot(scores, weights)[:, None]
+
+        directions = self.rng.standard_normal((len(weights), features.shape[-2]))
+        leans = self.rng.integers(STARTS.most_leans + 1, size=(len(weights), 1))
+        for turn in range(STARTS.most_leans):
+            nearer_principal_axis = times(weights * along(directions), features.mT)
+            directions = np.where(leans > turn, nearer_principal_axis, directions)
+        scores = along(directions)
+        sd = np.sqrt(np.vecdot(weights * scores, scores))
+        return scores / (sd[:, None] + np.finfo(float).tiny)
 
     def _split_class(self, shares: Floats, which: Ints) -> Floats:
         return self._split(shares, which, self.features, self.shard.mass)
@@ -87,21 +109,25 @@ class Starter:
         shard = self.shard
         sums = from_lanes(shard.counts.times(in_lanes(values[:, None])), len(values))[:, 0]
         overall = values @ (shard.mass / shard.mass.sum())
-        return (sums + 2 * overall[:, None]) / (np.add.reduceat(shard.weights, shard.offsets[:-1]) + 2)
+        sizes = np.add.reduceat(shard.weights, shard.offsets[:-1])
+        return (sums + STARTS.cluster_shrinkage * overall[:, None]) / (sizes + STARTS.cluster_shrinkage)
 
     def _cluster_features(self, shares: Floats) -> Floats:
         """Each cluster's make-up under each division: its classes and, in some, its persons' features."""
         n, classes, size = shares.shape
-        used = (self.rng.random((n, 1, 1)) < 0.3) | (classes == 1)
+        used = (self.rng.random((n, 1, 1)) < STARTS.feature_share) | (classes == 1)
         means = self._cluster_means(shares.reshape(-1, size)).reshape(n, classes, -1)
         return np.concatenate([means, used * self._cluster_means(self.features)], axis=1)
 
     def divided(self, shares: Floats, clusters: Floats | None = None) -> Floats:
         """Starts from divisions of the patterns (starts, classes, n) and, if known, of the clusters."""
-        shard, membership, n = self.shard, self.model.membership, len(shares)
+        n = len(shares)
+        shard = self.shard
+        membership = self.model.membership
         weights = shard.cluster_weights
         if membership.cluster_classes == 1:
-            by_cluster_class, sizes = np.broadcast_to(shard.mass, (n, 1, shard.size)), np.ones((n, 1))
+            by_cluster_class = np.broadcast_to(shard.mass, (n, 1, shard.size))
+            sizes = np.ones((n, 1))
         else:
             if clusters is None:
                 clusters = self._grown(n, self._cluster_features(shares), weights, membership.cluster_classes)
@@ -110,8 +136,8 @@ class Starter:
         blocks = self.model.measurement.start(shares * shard.mass, by_cluster_class, shard.observations)
         blocks["logits"] = _log_shares(by_cluster_class @ shares.mT)
         blocks["cluster_logits"] = _log_shares(sizes)[..., None] * np.eye(1, 1 + membership.cluster_predictors)
-        blocks["logit_root"] = self.rng.normal(0, 0.7, (len(shares), len(membership.entries[0])))
-        return self.model.layout.join(blocks, len(shares))
+        blocks["logit_root"] = self.rng.normal(0, STARTS.logit_sd, (n, len(membership.entries[0])))
+        return self.model.layout.join(blocks, n)
 
     def by_pattern(self, by_person: Floats) -> Floats:
         """The mean of each row of (classes, persons) over a pattern's persons."""
@@ -124,49 +150,54 @@ class Starter:
 
     def beyond(self, simpler: Mixture, solutions: Floats, n: int) -> Floats:
         """Starts that add a class, a cluster class or random logits to a simpler model's solutions."""
-        new, old = self.model.membership, simpler.membership
+        new = self.model.membership
+        old = simpler.membership
         origins = np.arange(n) % (len(solutions) + 1) % len(solutions)  # the best is used twice as often
         posteriors = [simpler.posterior(theta) for theta in solutions[:n]]
         shares = np.array([self.by_pattern(posterior.classes) for posterior in posteriors])
+        inherited = simpler.layout.split(solutions[origins])
         if new.classes > old.classes:
-            starts = self.divided(self._split_class(shares[origins], self.rng.permutation(np.arange(n) % old.classes)))
-            return self.inherit(starts, simpler.layout.split(solutions[origins]), ("shared", "cluster_root"))
+            each_in_turn = self.rng.permutation(np.arange(n) % old.classes)
+            starts = self.divided(self._split_class(shares[origins], each_in_turn))
+            return self.inherit(starts, inherited, WITHOUT_CLASSES)
         clusters = None
         if new.cluster_classes > old.cluster_classes:
             clusters = np.array([posterior.cluster_classes for posterior in posteriors])[origins]
-            which, features = self.rng.integers(old.cluster_classes, size=n), self._cluster_features(shares)[origins]
+            which = self.rng.integers(old.cluster_classes, size=n)
+            features = self._cluster_features(shares)[origins]
             clusters = self._split(clusters, which, features, self.shard.cluster_weights)
         starts = self.divided(shares[origins], clusters)
-        inherited = simpler.layout.split(solutions[origins])
         kept = tuple(name for name, block in inherited.items() if block.shape[1:] == self.model.layout.shapes[name])
         return self.inherit(starts, inherited, kept)
 
     def around(self, theta: Floats, n: int) -> Floats:
         """Starts that rearrange a solution: one class is dissolved into the others, and another is split."""
-        shares = self.by_pattern(self.model.posterior(theta).classes) + 1e-3
-        if (classes := len(shares)) == 1:
+        classes = self.model.membership.classes
+        if classes == 1:
             return self.fresh(n)
-        gone, others = self.rng.integers(classes, size=(n, 1)), np.arange(classes - 1)
+        shares = self.by_pattern(self.model.posterior(theta).classes) + STARTS.least_share
+        gone = self.rng.integers(classes, size=(n, 1))
+        others = np.arange(classes - 1)
         kept = others + (others >= gone)
         rest = shares[kept] / shares[kept].sum(axis=1, keepdims=True)
-        moved = np.empty((n, *shares.shape))
-        moved[np.arange(n)[:, None], np.hstack([kept, gone])] = self._split_class(
-            rest, self.rng.integers(classes - 1, size=n)
-        )
+        split = self._split_class(rest, self.rng.integers(classes - 1, size=n))
+        divisions = np.empty_like(split)
+        divisions[np.arange(n)[:, None], np.hstack([kept, gone])] = split  # the new class takes the empty place
         # Some keep the classes, and differ in their cluster classes, random logits and variances.
-        return self.divided(np.where(np.arange(n)[:, None, None] % 4 == 3, shares / shares.sum(axis=0), moved))
+        divisions[STARTS.kept_every - 1 :: STARTS.kept_every] = shares / shares.sum(axis=0)
+        return self.divided(divisions)
 
     def inherit(self, starts: Floats, blocks: Blocks, names: tuple[str, ...]) -> Floats:
         layout = self.model.layout
-        inherited = layout.split(self.off_zero(layout.join({n: blocks[n] for n in names if n in blocks}, len(starts))))
+        named = {name: blocks[name] for name in names if name in blocks}
+        inherited = layout.split(self.off_zero(layout.join(named, len(starts))))
         for name, view in layout.split(starts).items():
             if name in names:
                 view[...] = inherited[name]
         return starts
 
     def off_zero(self, starts: Floats) -> Floats:
-        """Zero is stationary for a squared coordinate, so a start keeps away from it."""
-        return np.where(self.model.squared() & (np.abs(starts) < OFF_ZERO), OFF_ZERO, starts)
+        return np.where(self.model.squared() & (np.abs(starts) < STARTS.off_zero), STARTS.off_zero, starts)
 
 
 def duplicated(model: Mixture, simpler: Mixture, theta: Floats) -> Floats:
@@ -185,4 +216,5 @@ def duplicated(model: Mixture, simpler: Mixture, theta: Floats) -> Floats:
 
 
 def _log_shares(sizes: Floats) -> Floats:
-    return np.log((sizes + 0.5) / (sizes + 0.5).sum(axis=-1, keepdims=True))
+    counts = sizes + STARTS.pseudo_count
+    return np.log(counts / counts.sum(axis=-1, keepdims=True))
