@@ -112,6 +112,8 @@ class Estimate(Generic[M]):
     def describe_errors(self) -> str:
         weighting = self.model.weighting
         if not self.design_based:
+            if self.model.error_adjustment:
+                return f"model-based, with {self.model.error_adjustment} adjustment and df"
             return (
                 f"model-based, with {self.model.df_method} df"
                 if np.isfinite(self.parameters.df).any()

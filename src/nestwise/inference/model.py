@@ -203,6 +203,10 @@ class Model:
         """The same for sums of the coefficients, with ``weights`` (sums, parameters)."""
         return np.full(len(weights), np.inf)
 
+    def joint_df(self, optimum: Optimum, weights: Floats) -> tuple[Floats, float]:
+        """For a joint test of uncorrelated sums: the degrees of freedom of each, and the factor that scales F."""
+        return self.contrast_df(optimum, weights), 1.0
+
     @property
     def designs(self) -> tuple[Design, ...]:
         """Of all its formulas."""
@@ -221,6 +225,11 @@ class Model:
     def df_method(self) -> str:
         """Whose degrees of freedom ``model_df`` gives."""
         return "Satterthwaite's"
+
+    @property
+    def error_adjustment(self) -> str | None:
+        """Whose small-sample adjustment ``model_root`` has, if any."""
+        return None
 
     def givens(self) -> tuple[Any, ...]:
         """What two models must share for one to be a regular special case of the other."""

@@ -24,11 +24,11 @@ from nestwise.vocabulary import COEFFICIENTS
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
 
 
-def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> dict[str, float]:
+def joint_test(values: Floats, root: Floats, df: float, design: bool = True, factor: float = 1.0) -> dict[str, float]:
     """The F test that values with covariance root root' are zero.
 
     A design-based covariance rests on few degrees of freedom, so the statistic is referred to Hotelling's
-    distribution: (df − q + 1) W / (df q) is F(q, df − q + 1).
+    distribution: (df − q + 1) W / (df q) is F(q, df − q + 1). Kenward and Roger's test scales F by a ``factor``.
     """
     scale = np.linalg.norm(root, axis=1) + 1e-300
     axes, sizes, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
@@ -39,7 +39,7 @@ def joint_test(values: Floats, root: Floats, df: float, design: bool = True) -> 
     left = df - (q - 1) if design else df
     if left <= 0 or not q:
         return {"chi2": chi2, "F": np.nan, "df": q, "df_error": np.nan, "p_value": np.nan}
-    statistic = chi2 / q * (left / df if np.isfinite(df) else 1)
+    statistic = factor * chi2 / q * (left / df if np.isfinite(df) else 1)
     p_value = float(special.fdtrc(q, left, statistic) if np.isfinite(df) else special.chdtrc(q, chi2))
     return {"chi2": chi2, "F": statistic, "df": q, "df_error": left, "p_value": p_value}
 
@@ -69,10 +69,11 @@ def wald_test(
     df = error_df(estimates, parts, tested, np.ones(len(gaps), bool))
     design = estimates[0].design_based
     involved = [row for gap in gaps for row in gap.rows if not found.fixed[row]]
+    factor = 1.0
     if not design and len(gaps) > 1 and np.isfinite(estimates[0].parameters.df[involved]).all():
-        df = _satterthwaite(estimates, parts, tested, gradients(gaps, found))
+        df, factor = _model_based(estimates, parts, tested, gradients(gaps, found))
     return pd.DataFrame(
-        [joint_test(tested.values, tested.root, df, design)], pd.Index([", ".join(terms)], name="terms")
+        [joint_test(tested.values, tested.root, df, design, factor)], pd.Index([", ".join(terms)], name="terms")
     )
 
 
@@ -114,21 +115,26 @@ def _jackknife_df(estimate: Estimate[Any], deviations: Floats) -> float:
     return joint_df(deviations, estimate.replicates.apart, estimate.df)
 
 
-def _satterthwaite(
+def _model_based(
     estimates: Sequence[Estimate[Any]], parts: list[Quantities], found: Quantities, slopes: Floats
-) -> float:
-    """Fai and Cornelius's error df, as in lmerTest.
+) -> tuple[float, float]:
+    """Fai and Cornelius's error df, as in lmerTest, and the model's factor for F, averaged over the data sets.
 
     q F is a sum of q independent squared t statistics, one along each principal axis of the covariance. The df are
-    those of the F distribution with the same mean.
+    those of the F distribution with the same mean. If all axes have the same df, those are the test's.
     """
     axes = np.linalg.svd(found.root, full_matrices=False)[0][:, : _rank(found.root)]
     along = []
+    factors = []
     for estimate, own in zip(estimates, parts, strict=True):
-        df = estimate.model.contrast_df(estimate.optimum, axes.T @ slopes)
+        df, factor = estimate.model.joint_df(estimate.optimum, axes.T @ slopes)
+        factors.append(factor)
         never = np.zeros(len(df), bool)
         along.append(Quantities([Label("axis")] * len(df), axes.T @ own.values, axes.T @ own.root, df, never, never))
-    df = pool(along).df
+    return _same_mean(pool(along).df), float(np.mean(factors))
+
+
+def _same_mean(df: Floats) -> float:
     if np.isinf(df).all():
         return np.inf
     if df.min() <= 2:  # such a t has no variance, so there is no mean to match

@@ -98,6 +98,11 @@ def error_sentences(first: Estimate[Any]) -> list[str]:
             source += f", clustered by {unit}"
         if survey.strata:
             source += f" within {count(len(weighting.units.per_stratum), 'stratum', 'strata')}"
+    elif first.model.error_adjustment:
+        return [
+            f"Standard errors are model-based. Those of fixed effects have {first.model.error_adjustment} small-sample "
+            "adjustment, and tests use the degrees of freedom and the scaled F of that method."
+        ]
     elif np.isfinite(first.parameters.df).any():
         return [
             "Standard errors are model-based, and tests of fixed effects use "

@@ -1,6 +1,6 @@
 """The linear mixed model as a prepared problem."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Self
@@ -16,6 +16,7 @@ from nestwise.engine.gibbs.linear import Sampler
 from nestwise.engine.linear.absorption import lower_root
 from nestwise.engine.linear.constrained import Constrained
 from nestwise.engine.linear.hierarchy import fitted_effects
+from nestwise.engine.linear.kenward_roger import KenwardRoger
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profiled
 from nestwise.engine.optimise.optimum import Optimum, differences
@@ -42,6 +43,7 @@ class LinearMixedModel(Model):
 
     linear: Linear
     reml: bool = False
+    adjusted: bool = field(default=False, kw_only=True)  # whether errors and tests are Kenward and Roger's
 
     @property
     def kind(self) -> Kind:
@@ -80,6 +82,11 @@ class LinearMixedModel(Model):
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         if not self.restriction:
             return self, self.engine.maximise()
+        if self.adjusted and (bound := [label.name for label in self.restriction.labels if label.block != "fixed"]):
+            raise InputError(
+                f"df='kenward-roger' needs free variances, but the constraints name `{bound[0]}`. Leave df out, for "
+                "Satterthwaite's, or write the random terms so that they need no constraint."
+            )
         generic = self.restriction.generic
 
         def maximise(surface: Surface) -> Optimum:
@@ -206,7 +213,10 @@ class LinearMixedModel(Model):
         basis = subspace.basis if subspace else np.eye(p)
         fixed = np.zeros((len(root), basis.shape[1]))
         information = self.engine.at(optimum.theta).information[0] if constrained else optimum.information[:p, :p]
-        fixed[:p] = basis @ np.linalg.inv(np.linalg.cholesky(basis.T @ information @ basis)).T
+        if self.adjusted:
+            fixed[:p] = basis @ np.linalg.cholesky(basis.T @ self._kenward_roger(optimum).adjusted @ basis)
+        else:
+            fixed[:p] = basis @ np.linalg.inv(np.linalg.cholesky(basis.T @ information @ basis)).T
         return np.hstack([fixed, root * (np.arange(len(root)) >= p)[:, None]])
 
     def satterthwaite(self, optimum: Optimum, contrasts: Floats) -> Floats:
@@ -224,15 +234,52 @@ class LinearMixedModel(Model):
             df = 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
         return np.where(df < MOST_DF, df, np.inf)  # as when the constraints fix the variances, or the contrast
 
+    @cached_property
+    def _adjustments(self) -> dict[bytes, KenwardRoger]:
+        return {}
+
+    def _kenward_roger(self, optimum: Optimum) -> KenwardRoger:
+        theta = optimum.theta
+        key = theta.tobytes()
+        if key not in self._adjustments:
+            engine = self._engine_of(optimum)
+            self._adjustments[key] = KenwardRoger.of(engine, theta[self.p + 1 :], np.exp(theta[self.p]))
+        return self._adjustments[key]
+
+    @property
+    def df_method(self) -> str:
+        return "Kenward and Roger's" if self.adjusted else super().df_method
+
+    @property
+    def error_adjustment(self) -> str | None:
+        return "Kenward and Roger's" if self.adjusted else None
+
+    def _df(self, optimum: Optimum, contrasts: Floats) -> Floats:
+        return self._kenward_roger(optimum).df(contrasts) if self.adjusted else self.satterthwaite(optimum, contrasts)
+
     def model_df(self, optimum: Optimum, size: int) -> Floats:
-        return np.append(self.satterthwaite(optimum, self.linear.transform), np.full(size - self.p, np.inf))
+        return np.append(self._df(optimum, self.linear.transform), np.full(size - self.p, np.inf))
 
     def contrast_df(self, optimum: Optimum, weights: Floats) -> Floats:
+        return self._df(optimum, self._contrasts(optimum, weights))
+
+    def joint_df(self, optimum: Optimum, weights: Floats) -> tuple[Floats, float]:
+        if not self.adjusted:
+            return super().joint_df(optimum, weights)
+        df, scale = self._kenward_roger(optimum).test(self._contrasts(optimum, weights))
+        if np.isnan(df):
+            raise InputError(
+                "There are too few units for Kenward and Roger's joint test: no F distribution has its moments. Test "
+                "fewer terms at once, or leave df out, for Satterthwaite's."
+            )
+        return np.full(len(weights), df), scale
+
+    def _contrasts(self, optimum: Optimum, weights: Floats) -> Floats:
         """Every coefficient is linear in γ, so unit steps reveal its contrast."""
         points = np.tile(optimum.theta, (self.p + 1, 1))
         points[1:, : self.p] += np.eye(self.p)
         values = self.parameters(points).values
-        return self.satterthwaite(optimum, weights @ (values[1:] - values[0]).T)
+        return weights @ (values[1:] - values[0]).T
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return self.linear.random[self.sample.level(group)].names if self.linear.random else ()

@@ -32,6 +32,7 @@ def lmm(
     draws: int | None = None,
     constraints: list[str] | None = None,
     se: Errors | None = None,
+    df: Literal["satterthwaite", "kenward-roger"] | None = None,
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> MixedFit | MixedPosterior:
@@ -58,6 +59,9 @@ def lmm(
     se
         "model", the "robust" sandwich, or the "jackknife" over the top-level units. By default model-based, and the
         jackknife with a survey or pairwise likelihood.
+    df
+        The degrees of freedom of model-based tests, by default Satterthwaite's. "kenward-roger" needs REML, and also
+        widens the errors for the uncertainty of the variances.
     survey
         Weights and design. They make the errors design-based.
     seed
@@ -71,18 +75,31 @@ class LmmSpec(BayesSpec):
     name = "lmm"
     result = MixedFit
     posterior = MixedPosterior
+    df: str | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.survey and self.method == "reml":
             raise InputError("REML is not defined under a survey design. Leave method out, for pseudo-ML.")
+        self._check_df()
+
+    def _check_df(self) -> None:
+        rivals = {
+            "a survey": self.survey is not None,
+            f"method={self.method!r}": self.method in ("pairwise", "bayes"),
+            f"se={self.se!r}": self.se not in (None, "model"),
+        }
+        if self.df and (rival := next((name for name, given in rivals.items() if given), None)):
+            raise InputError(f"df={self.df!r} is for model-based errors, and has no effect with {rival}. Leave df out.")
+        if self.df == "kenward-roger" and self.method == "ml":
+            raise InputError("df='kenward-roger' needs REML. Leave out either method='ml' or df.")
 
     def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
         linear = prepare_linear(parse(self.model), frame, self.survey)
         if self.method == "pairwise":
             return PairwiseModel.prepare(linear)
         reml = self.method in (None, "reml") and not self.survey
-        return LinearMixedModel(Weighting.of(linear.sample), linear, reml)
+        return LinearMixedModel(Weighting.of(linear.sample), linear, reml, adjusted=self.df == "kenward-roger")
 
 
 def prepare_linear(formula: Formula, frame: Any, survey: Survey | None) -> Linear:
