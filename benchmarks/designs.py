@@ -31,6 +31,8 @@ def design(seed: int) -> Design:
         scale = pick(rng, "cluster", "effective", "raw")
         clustered = "school" in str(found.model) or "cluster" in found.options
         weights = {"within_weight": "w1", "cluster_weight": "w2"} if clustered else {"total_weight": "w1"}
+        if scale == "effective" and not clustered:
+            scale = "cluster"
         found.options["survey"] = nw.Survey(**weights, scale=scale)
     return found._replace(data=found.data.sample(frac=1, random_state=seed))
 
@@ -110,6 +112,8 @@ def _contextual(rng: Generator) -> Design:
     data["w"] = data["w"].mask(data["school"] % pick(rng, 5, 1000) == 4)
     options = pick(rng, {}, {"missing": "fiml"}, {"missing": "fiml"}, {"means": "observed"}, {"method": "bayes"})
     context = pick(rng, ["x"], ["x"], ["x", "z"], [])
+    if not context:
+        options.pop("means", None)
     return Design("contextual", "y ~ x + z + b + w", data, {"cluster": "school", "context": context, **options})
 
 
@@ -136,8 +140,13 @@ def _lca(rng: Generator) -> Design:
             logits = rng.normal(0, pick(rng, 0.7, 1.5, 3), (3, pick(rng, 2, 2, 4)))[true]
             values = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
         data[name] = _blank(rng, values)
-    options |= {"continuous": continuous, "class_variance": pick(rng, "equal", "free")}
-    return Design("lca", names, data, options | {"estimator": pick(rng, "one-step", "one-step", "two-step")})
+    class_variance = pick(rng, "equal", "free")
+    estimator = pick(rng, "one-step", "one-step", "two-step")
+    if continuous and options["classes"] > 1:
+        options["class_variance"] = class_variance
+    if "membership" in options:
+        options["estimator"] = estimator
+    return Design("lca", names, data, options | {"continuous": continuous})
 
 
 def _growth(rng: Generator) -> Design:
@@ -151,8 +160,10 @@ def _growth(rng: Generator) -> Design:
     data["t"] = time * pick(rng, 1, 1, 365)
     own = pick(rng, "", " + (1 | person)", " + (t | person)", " + (t | person)")
     shared = pick(rng, "", "", " + (1 | school)", " + (t | school)")
-    options |= pick(
+    spreads = pick(
         rng, {}, {}, {"class_covariance": "free"}, {"class_covariance": "scaled"}, {"class_residual": "free"}
     )
+    if options["classes"] > 1:
+        options |= {"mixture": "~ t"} | (spreads if own or "class_residual" in spreads else {})
     options |= pick(rng, {}, {}, {}, {"residual_by": "wave"})
-    return Design("growth", f"y ~ t + b{own}{shared}", data, {"person": "person", "mixture": "~ t", **options})
+    return Design("growth", f"y ~ t + b{own}{shared}", data, {"person": "person", **options})

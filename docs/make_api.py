@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
+from typing import Any, get_args
 
 import nestwise as nw
 
@@ -26,30 +25,30 @@ FUNCTIONS = {
 
 # Results also have members that only the library uses, so those for users are listed.
 RESULTS = {
-    "Every fit": (
-        "models.fit:Fit",
-        "loglik n_obs n_params notes criteria tidy predict simulate refit plot report",
-    ),
-    "Fits with cluster effects on the outcome": ("models.fit:Fit", "random_effects"),
-    "Fits other than by Bayes": ("models.fit:Fit", "wald covariance boundary"),
-    "Fits of `lmm` and `glmm`": ("models.lmm:WithLevels", "icc"),
-    "Fits of `glmm`": ("models.glmm:GeneralisedFit", "ratios overdispersion"),
-    "Fits of `contextual`": ("models.contextual:Contextual", "standardised other"),
-    "Fits of `lca` and `growth`": (
-        "models.mixture_fit:MixtureFit",
-        "posterior cluster_posterior modal_class modal_cluster_class classification relabel odds_ratios",
-    ),
-    "Fits by Bayes": ("models.bayes:BayesFit", "draws diagnostics to_arviz"),
-    "The result of `choose_classes`": ("analysis.enumeration:Enumeration", "best plot"),
-    "The result of `should_weight`": ("analysis.weighting:WeightCheck", "estimates plot"),
-    "The result of `prior_sensitivity`": ("analysis.priors:PriorSensitivity", "estimates plot"),
-    "The result of `power`": ("studies.planning.result:Power", "smallest plot"),
-    "A study": ("studies.study:Study", "run simulate replay"),
-    "A study's results": (
-        "studies.results:Results",
-        "performance scores selection counts failures estimates anova plot save",
-    ),
+    "Result": "loglik n_obs n_params converged notes criteria tidy derive random_effects refit plot report",
+    "Fit": "predict simulate wald covariance boundary",
+    "BayesFit": "predict simulate draws diagnostics to_arviz",
+    "MixedFit": "icc standardised",
+    "MixedPosterior": "icc standardised",
+    "GeneralisedFit": "icc standardised odds_ratios rate_ratios overdispersion",
+    "ContextualFit": "icc standardised other",
+    "ContextualPosterior": "icc standardised other",
+    "MixtureFit": "posterior cluster_posterior modal_class modal_cluster_class classification relabel refit icc "
+    "odds_ratios",
+    "GrowthFit": "standardised",
+    "LatentClassFit": "",
+    "Table": "",
+    "Description": "",
+    "SideBySide": "save",
+    "Enumeration": "best plot",
+    "BootstrapTest": "",
+    "ThreeStep": "",
+    "WeightCheck": "estimates plot",
+    "PriorSensitivity": "estimates plot",
+    "Power": "smallest plot",
+    "Results": "performance scores selection counts failures estimates anova plot save",
 }
+METHODS = {"Study": "run simulate replay"}  # of the classes that users make themselves
 
 
 def call(name: str, function: Any) -> str:
@@ -88,6 +87,8 @@ def function_entry(name: str) -> Iterator[str]:
         yield "\n".join([row("Parameter", "Meaning"), "|---|---|", *rows])
     for kind, text in entries(parts.get("Returns", "")).items():
         yield f"Returns a `{kind}`. {text}"
+    if name in METHODS:
+        yield member_table(owner, METHODS[name])
 
 
 def member_row(owner: type, name: str) -> str:
@@ -97,14 +98,34 @@ def member_row(owner: type, name: str) -> str:
     return row(f"`{shown}`", prose(next(filter(None, texts), "").split("Parameters\n")[0]))
 
 
+def member_table(owner: type, members: str) -> str:
+    return "\n".join([row("Member", "Meaning"), "|---|---|", *(member_row(owner, name) for name in members.split())])
+
+
+def returned_by(name: str) -> list[type]:
+    hint = getattr(nw, name).__annotations__.get("return")
+    return list(get_args(hint) or [hint])
+
+
+def result_entry(name: str) -> Iterator[str]:
+    owner = getattr(nw, name)
+    sentences = [prose(sections(owner)[""])]
+    if makers := [maker for names in FUNCTIONS.values() for maker in names if owner in returned_by(maker)]:
+        sentences.append(f"It is returned by {', '.join(f'`{maker}`' for maker in makers)}.")
+    if bases := [base.__name__ for base in owner.__mro__[1:] if base.__name__ in RESULTS]:
+        sentences.append(f"It also has the members of {' and '.join(f'`{base}`' for base in bases)}.")
+    yield f"### `nw.{name}`"
+    yield " ".join(sentences)
+    if RESULTS[name]:
+        yield member_table(owner, RESULTS[name])
+
+
 def page() -> str:
     blocks = [INTRODUCTION]
     for heading, names in FUNCTIONS.items():
         blocks += [f"## {heading}", *(block for name in names for block in function_entry(name))]
     blocks.append("## Results")
-    for heading, (home, members) in RESULTS.items():
-        rows = [member_row(resolve_name(f"nestwise.{home}"), name) for name in members.split()]
-        blocks += [f"### {heading}", "\n".join([row("Member", "Meaning"), "|---|---|", *rows])]
+    blocks += [block for name in RESULTS for block in result_entry(name)]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import nestwise as nw
 from nestwise.cli import run
+from nestwise.cli.commands import SUITED
 
 DATA = pupils(16).assign(
     PV1MATH=lambda frame: frame["y"],
@@ -103,7 +104,7 @@ def test_json_equals_the_library(output, command, options, survey):
     assert found["converged"] is True
     assert found["criteria"] | {"": found["loglik"]} == pytest.approx(fit.criteria | {"": fit.loglik})
     table, numbers = pd.DataFrame(found["parameters"]), ["estimate", "se", "df", "lower", "upper", "p_value"]
-    assert list(table) == ["block", "group", "latent_class", "cluster_class", "term", *numbers]
+    assert list(table) == ["block", "group", "latent_class", "cluster_class", "term", *numbers, "name"]
     assert_allclose(table[numbers].astype(float), fit.tidy()[numbers], rtol=1e-3, atol=1e-6)
 
 
@@ -166,6 +167,15 @@ def test_missing_codes(output, codes):
         (f"growth '{GROWTH}' waves.csv", "person"),
         ("lca a,b,c pupils.csv --classes two", "takes a number"),
         ("lca a,b,c pupils.csv --classes 2 --seed -1", "seed"),
+        (f"{LMM} --constraints 'xx == 0'", "no parameter 'xx'"),
+        (f"{LMM} --constraints '[1]'", "constraints must be"),
+        (f"{LMM} --wald '[1]'", "wald must be"),
+        (f"{LMM} --wald ';'", "Name the terms"),
+        (f"{LMM} --derive 'x == 1'", "is a relation"),
+        (f"{LMM} --derive a=x --derive 'a=2 * x'", "'a' twice"),
+        ("lmm 'y ~ absent' pupils.csv --derive x --save w.csv --table w-derived.csv", "same file"),
+        ("lca a,b,c pupils.csv --starts 3", "no effect"),
+        ("lca a,b,c pupils.csv --classes 2 --of-clusters", "applies only"),
         ("lmm", "formula|FORMULA"),
     ],
 )
@@ -181,6 +191,57 @@ def test_bad_input_exits_with_2_and_a_message(capsys, folder, command, message):
 @pytest.mark.parametrize("name", ["lmm", "glmm", "growth", "lca"])
 def test_help_lists_the_shared_options(output, name):
     assert {"--within-weight", "--missing-codes", "--json", "--se"} <= set(output(f"{name} --help").split())
+
+
+@pytest.mark.parametrize(
+    ("name", "offered"),
+    [
+        ("lmm", "value-added at group total prior-sensitivity standardised"),
+        ("glmm", "value-added at standardised odds-ratios rate-ratios"),
+        ("contextual", "value-added prior-sensitivity standardised"),
+        ("growth", "value-added at group standardised odds-ratios"),
+        ("lca", "residuals odds-ratios"),
+    ],
+)
+def test_a_command_offers_what_suits_its_model(output, name, offered):
+    found = set(re.findall(r"(?m)^\W{,6}--([\w-]+)", output(f"{name} --help")))
+    assert {"constraints", "derive", "wald", "parameter-names", "icc"} <= found
+    assert found & {option.replace("_", "-") for option in SUITED} == set(offered.split())
+
+
+def test_expressions_arrive_intact(output):
+    formula = "y ~ x + z + noise + track + (x | school)"
+    constraints = ["`variance[school: Intercept,x]` == 0", "-x == -2 * z"]
+    quantities = {"twice": "2*x", "a, b": "`residual` ** 2", "x * z": "x * z"}
+    options = (
+        f"--constraints '{constraints[0]}' --constraints '{constraints[1]}' --derive 'twice=2*x' "
+        "'a, b = `residual` ** 2' --derive 'x * z' --wald track --wald='x == 1; noise'"
+    )
+    command = f"lmm '{formula}' pupils.csv {options}"
+    found = json.loads(output(f"{command} --json --save fit.csv --report fit.html"))
+    fit = nw.lmm(formula, DATA, constraints=constraints)
+    assert (found["n_params"], found["loglik"]) == (fit.n_params, pytest.approx(fit.loglik))
+    for derived in (pd.DataFrame(found["derived"]), pd.read_csv("fit-derived.csv")):
+        assert list(derived["name"]) == list(quantities)
+        assert_allclose(derived[["estimate", "se"]], fit.derive(quantities)[["estimate", "se"]], rtol=1e-4)
+    for tests in (pd.DataFrame(found["wald"]), pd.read_csv("fit-wald.csv")):
+        assert_allclose(tests["F"], [fit.wald("track")["F"].item(), fit.wald("x == 1", "noise")["F"].item()], 1e-4)
+    for text in (output(command), Path("fit.html").read_text(encoding="utf-8")):
+        assert all(part in text for part in ("Derived quantities", "twice", "Wald tests", "x == 1, noise"))
+
+
+def test_the_listed_names_can_be_used(output):
+    command = "lca a,b,c,d,e pupils.csv --classes 2 --membership '~ x'"
+    name = "item[a=1] (class 2)"
+    assert name in output(f"{command} --parameter-names").partition("Parameters by name")[2]
+    found = json.loads(output(f"{command} --constraints '`{name}` == 0.75' --derive '`{name}`' --odds-ratios --json"))
+    assert found["derived"][0]["estimate"] == pytest.approx(0.75)
+    assert [row["term"] for row in found["odds_ratios"]] == ["x"]
+
+
+def test_a_grid_starts_at_one_class(output):
+    found = json.loads(output("lca a,b,c,d,e pupils.csv --classes 1-2 --membership '~ x' --starts 4 --json"))
+    assert [row["n_params"] for row in found["models"]] == [5, 12]
 
 
 def in_a_process(command):

@@ -101,5 +101,6 @@ def test_links(page):
 
 def test_api_reference_is_current_and_complete():
     script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    assert sorted(name for names in script["FUNCTIONS"].values() for name in names) == sorted(nw.__all__)
+    functions = [name for names in script["FUNCTIONS"].values() for name in names]
+    assert sorted([*functions, *script["RESULTS"]]) == sorted(nw.__all__)
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run python docs/make_api.py"

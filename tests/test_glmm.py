@@ -100,7 +100,7 @@ def test_ratios_and_the_latent_icc():
     fit = nw.glmm(LOGISTIC, DATA)
     slope, variance = fit.tidy().iloc[1], block(fit, "variance")
     expected = np.exp([slope["estimate"], slope["lower"], slope["upper"]])
-    assert_allclose(fit.ratios().loc["x", ["odds_ratio", "lower", "upper"]], expected)
+    assert_allclose(fit.odds_ratios().set_index("term").loc["x", ["odds_ratio", "lower", "upper"]], expected)
     assert_allclose(fit.icc()["estimate"], variance / (variance + np.pi**2 / 3))
 
 

@@ -83,12 +83,6 @@ def test_impossible_options_are_refused_by_name(options, named):
         growth(**options)
 
 
-@pytest.mark.parametrize("option", ["cluster_membership", "cluster_mixture"])
-def test_an_option_that_has_no_effect_is_noted(option):
-    fit = growth("y ~ t + w + (1 | child)", classes=2, cluster="school", **{option: "~ w"})
-    assert any(option in note for note in fit.notes)
-
-
 def wide_and_long():
     long = simulated_growth().assign(t=lambda data: data.wave)
     wide = long.pivot(index=["child", "school", "x"], columns="wave", values="y").add_prefix("y").reset_index()

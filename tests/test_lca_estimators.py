@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from mixture_data import ITEMS, Naive, Values, assert_same_estimates, fitted, notes_of, rows_of, simulated_items
+from mixture_data import ITEMS, Naive, Values, fitted, notes_of, rows_of, simulated_items
 
 import nestwise as nw
 
@@ -11,7 +11,7 @@ TWO_STEP = ["predictors at both levels", "free slopes", "factor"]
 
 def both_steps(name):
     second, data = fitted(name, estimator="two-step")
-    return fitted(name, membership=None, cluster_membership=None)[0], second, data
+    return fitted(name, membership=None, cluster_membership=None, membership_slopes="shared")[0], second, data
 
 
 @pytest.mark.parametrize("name", [*TWO_STEP, "three classes"])
@@ -80,10 +80,6 @@ def test_two_steps_under_imputation_pool_the_separate_fits():
     np.testing.assert_allclose(nw.lca(ITEMS, frames, **options).tidy()["estimate"], np.mean(each, axis=0), atol=1e-4)
 
 
-def test_two_step_without_predictors_is_one_step():
-    assert_same_estimates(fitted("items")[0], fitted("items", estimator="two-step")[0])
-
-
 def simulated_separation():
     """Nobody in the first class has ``marker``, and everybody in the second answers ``a`` with 1."""
     data = simulated_items(missing=0)
@@ -113,7 +109,7 @@ def test_the_weak_prior_keeps_everything_finite(estimator):
     assert "Prior" in str(fit)
 
 
-@pytest.mark.parametrize("name", ["free variances", "predictors at both levels", "factor", "scaled slope", "one class"])
+@pytest.mark.parametrize("name", ["free variances", "predictors at both levels", "factor", "scaled slope"])
 def test_the_weak_prior_hardly_moves_a_regular_fit(name):
     plain, weak = fitted(name)[0], fitted(name, prior="weak")[0]
     assert -0.005 < plain.loglik - weak.loglik < 0.3

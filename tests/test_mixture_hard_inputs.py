@@ -232,11 +232,6 @@ def test_new_persons_without_a_cluster_are_each_taken_alone():
     np.testing.assert_allclose(fit.predict(data.drop(columns="school")), alone, atol=1e-6)
 
 
-def test_options_without_effect_are_noted():
-    notes = notes_of(nw.lca(ITEMS, simulated_items(), classes=2, class_variance="free", membership_slopes="free"))
-    assert "class_variance has no effect" in notes and "membership_slopes has no effect" in notes
-
-
 def test_a_wide_but_finite_spread_of_class_logits_is_not_taken_for_separation():
     # A third of these clusters have only one class, and the optimum lies far from where the search hands over.
     fit = value_added.study.replay("random_membership", 52, clusters=30, size=20, mixture=1, effects=2).fit

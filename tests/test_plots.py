@@ -118,7 +118,7 @@ def test_coefficients_carry_labels_and_intervals():
 def test_logits_are_shown_as_odds_ratios():
     [ax] = fitted("glmm").plot().axes
     assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio")
-    np.testing.assert_allclose(marked(ax)[0][:, 0], fitted("glmm").ratios()["odds_ratio"])
+    np.testing.assert_allclose(marked(ax)[0][:, 0], fitted("glmm").odds_ratios()["odds_ratio"])
 
 
 def test_caterpillar_agrees_with_value_added():

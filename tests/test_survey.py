@@ -54,7 +54,7 @@ def test_integer_raw_weights_equal_repeated_persons_without_clusters(case):
 def test_integer_raw_weights_at_a_middle_level_equal_repeated_rooms():
     case = Case("lmm", "y ~ x + (1 | school/room)", {"method": "ml"})
     fit = case(DATA, cluster_weight={"room": "room_w"}, scale="raw")
-    assert_same_fit(fit, case(repeated(DATA, "room_w", "room"), scale="raw"))
+    assert_same_fit(fit, case(repeated(DATA, "room_w", "room"), scale="cluster"))
 
 
 def scaled_by_hand(scale):

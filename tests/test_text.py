@@ -42,7 +42,8 @@ def test_results_print_under_any_encoding_without_control_codes(fit, encoding):
         text = printed(result, encoding)
         assert SHOWN[1:] in text
         assert not CONTROL.search(text)
-    assert ("χ²" if encoding == "utf-8" else "chi") in printed(nw.should_weight(fit), encoding)
+    spelled = {"utf-8": "χ²", "ascii": "chi^2"}.get(encoding, "chi²")
+    assert spelled in printed(Summary("χ²"), encoding)
     assert "nw.Survey" in printed(nw.Survey(strata=NASTY), encoding)
 
 

@@ -21,7 +21,6 @@ class Code(Enum):
     NO_EVENTS = auto()
     NO_PAIRS = auto()
     ROWS_DROPPED = auto()
-    IDLE_OPTION = auto()
     DISTANT_ORIGIN = auto()
     # The search, or the chains
     NOT_CONVERGED = auto()

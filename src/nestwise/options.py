@@ -22,17 +22,23 @@ def checked(function: Function) -> Function:
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        names = list(parameters_of(function))
-        if "survey" in names and (weight := next((name for name in options if "weight" in name), None)):
-            raise InputError(
-                f"There is no option {weight!r}. Weights are part of the design, as in "
-                "survey=nw.Survey(within_weight='w1', cluster_weight='w2')."
-            )
-        require_known(f"option of {function.__name__}() named", options, names)
-        given = check_options(function, dict(zip(names, arguments, strict=False)))
-        return function(*given.values(), *arguments[len(given) :], **check_options(function, options))
+        keywords = check_keywords(function, options)
+        given = check_options(function, dict(zip(parameters_of(function), arguments, strict=False)))
+        return function(*given.values(), *arguments[len(given) :], **keywords)
 
     return cast(Function, wrapper)
+
+
+def check_keywords(function: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """As ``check_options``, for names that the function may not have."""
+    names = list(parameters_of(function))
+    if "survey" in names and (weight := next((name for name in options if "weight" in name), None)):
+        raise InputError(
+            f"There is no option {weight!r}. Weights are part of the design, as in "
+            "survey=nw.Survey(within_weight='w1', cluster_weight='w2')."
+        )
+    require_known(f"option of {function.__name__}() named", options, names)
+    return check_options(function, options)
 
 
 def check_options(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from nestwise.results.fit import Fit
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BootstrapTest(Printable):
+    """The likelihood-ratio ``statistic``, its ``simulated`` values, and its ``p_value``."""
+
     statistic: float
     simulated: Floats  # NaN where a draw could not be fitted
     calls: tuple[str, str]

@@ -1,7 +1,7 @@
 """Choosing the numbers of classes: a grid of fits in one table."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,12 +11,12 @@ import pandas as pd
 from nestwise.analysis.bootstrap import bootstrap_test
 from nestwise.data.sample import Sample
 from nestwise.engine.numerics.workers import spread
-from nestwise.errors import InputError
+from nestwise.errors import InputError, some
 from nestwise.inference.criteria import INFORMATION_CRITERIA
 from nestwise.models.mixtures.labels import count_classes
 from nestwise.models.mixtures.result import MixtureFit
+from nestwise.models.mixtures.spec import MixtureSpec
 from nestwise.options import at_least, check_options
-from nestwise.registry import MIXTURES
 from nestwise.report.summary import Printable, Section, Summary
 
 if TYPE_CHECKING:
@@ -107,9 +107,10 @@ def choose_classes(
     bootstrap
         If positive, test each model against those with one class less at either level, with so many draws.
     options
-        Any other options of the function.
+        Any other options of the function. Each model takes those that it can use, and all have the same rows.
     """
-    if getattr(function, "__name__", None) not in MIXTURES:
+    kind = MixtureSpec.behind(function)
+    if kind is None:
         raise InputError(
             "Give the model's function first: nw.choose_classes(nw.lca, items, data, classes=range(1, 6))."
         )
@@ -122,11 +123,16 @@ def choose_classes(
     if not sizes:
         raise InputError("There is no model to fit: cluster classes need at least two classes of persons.")
 
-    fits, failures = _fit_grid(partial(_fit, function, model, data), options, sizes)
+    specs = {size: kind.suited(model, options | size._asdict()) for size in sizes}
+    _require_use(list(specs.values()))
+    fits, failures = _fit_grid(partial(_fit, data), specs)
     table = _table(fits, bootstrap, options.get("seed"))
     notes = _choices(table)
     if bootstrap:
         notes.append(f"With {bootstrap} draws the smallest possible bootstrap p is {1 / (bootstrap + 1):.3g}.")
+    for size, spec in specs.items():
+        if texts := _left_out(spec):
+            notes.append(f"The model with {size} lacks classes that these constraints name: {some(map(repr, texts))}.")
     notes += [f"{size} could not be fitted. {error}" for size, error in failures.items()]
     return Enumeration(table, {(k, m): fit for (k, m), fit in fits.items()}, tuple(notes))
 
@@ -135,26 +141,37 @@ def _numbers(asked: list[int] | int) -> list[int]:
     return [asked] if isinstance(asked, int) else sorted(set(asked))
 
 
-def _fit(function: Callable[..., Any], model: Any, data: Any, options: dict[str, Any], size: Size) -> Any:
+def _left_out(spec: MixtureSpec) -> list[str]:
+    return [text for text in spec.set_aside.get("constraints", ()) if text not in (spec.constraints or ())]
+
+
+def _require_use(specs: list[MixtureSpec]) -> None:
+    """Refuse an option, or a constraint, that every model has set aside."""
+    unused = [{*spec.set_aside.keys() - {"constraints"}, *map(repr, _left_out(spec))} for spec in specs]
+    if by_all := set.intersection(*unused):
+        raise InputError(f"{min(by_all)} would have no effect in any of these models. Leave it out.")
+
+
+def _fit(data: Any, spec: MixtureSpec) -> Any:
     """The fit, or the reason why there is none."""
     try:
-        return function(model, data, **options, **size._asdict())
+        return spec.fit(data)
     except InputError as error:
         return error
 
 
 def _fit_grid(
-    fit_one: Callable[[dict[str, Any], Size], Any], options: dict[str, Any], sizes: list[Size]
+    fit_one: Callable[[MixtureSpec], Any], specs: dict[Size, MixtureSpec]
 ) -> tuple[Fits, dict[Size, InputError]]:
     """A model that fits worse than a smaller one has missed its maximum, and is searched again from more starts."""
-    found = dict(zip(sizes, spread(partial(fit_one, options), sizes, "Models fitted"), strict=True))
+    found = dict(zip(specs, spread(fit_one, list(specs.values()), "Models fitted"), strict=True))
     failures = {size: error for size, error in found.items() if isinstance(error, InputError)}
     fits = {size: fit for size, fit in found.items() if size not in failures}
     if not fits:
-        raise failures[sizes[0]]
+        raise next(iter(failures.values()))
     for size, fit in fits.items():
         if any(fit.loglik < fits[smaller].loglik - 1e-3 for smaller in size.smaller.values() if smaller in fits):
-            again = fit_one(options | {"starts": min(5 * fit.model.search.starts, 1000)}, size)
+            again = fit_one(replace(fit.spec, starts=min(5 * fit.model.search.starts, 1000)))
             if not isinstance(again, InputError) and again.loglik > fit.loglik:
                 fits[size] = again
     return fits, failures

@@ -17,6 +17,8 @@ USUAL = ("half_t", "inverse_gamma(0.001, 0.001)", "inverse_gamma(-1, 0)", "unifo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorSensitivity(Alternatives):
+    """One model under several priors. ``fits`` has each of them, by its prior."""
+
     fits: dict[str, BayesFit[Any]]
     notes: tuple[str, ...]
 

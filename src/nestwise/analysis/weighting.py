@@ -21,6 +21,8 @@ from nestwise.results.fit import Fit
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WeightCheck(Alternatives):
+    """What the weights cost, in ``sizes``, and whether they matter, in ``test``."""
+
     sizes: pd.DataFrame  # each level's units, and what their weights leave of them
     design_effect: float  # of clustering: 1 + (mean size − 1) ICC
     test: dict[str, float]  # of informativeness: statistic, df, p_value

@@ -46,7 +46,7 @@ def run(tokens: Sequence[str]) -> int:
         else:
             app.command(commands.describe() if chosen == "describe" else commands.model(chosen), name=chosen)
     try:
-        app(_with_negative_lists_attached(tokens), exit_on_error=False)
+        app(_with_negative_values_attached(tokens), exit_on_error=False)
     except CycloptsError:
         return 2
     except InputError as error:
@@ -55,11 +55,11 @@ def run(tokens: Sequence[str]) -> int:
     return 0
 
 
-def _with_negative_lists_attached(tokens: Sequence[str]) -> list[str]:
-    """``--missing-codes -99,-9`` becomes one word, so that the list is not taken for an option."""
+def _with_negative_values_attached(tokens: Sequence[str]) -> list[str]:
+    """``--missing-codes -99,-9`` becomes one word, so that it is not taken for an option. So does ``-x == z``."""
     joined: list[str] = []
     for token in tokens:
-        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\d.*,", token):
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\d.*,|-[^-].*[=<>]", token):
             joined[-1] += f"={token}"
         else:
             joined.append(token)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,18 @@ from nestwise.registry import MIXTURES
 
 Command = Callable[..., None]
 GRID = "Give several, as in 1-5 or 2,3, for a table that compares them."
+# The outputs that suit only some models.
+SUITED = {
+    "value_added": ("lmm", "glmm", "contextual", "growth"),
+    "at": ("lmm", "glmm", "growth"),
+    "group": ("lmm", "growth"),
+    "total": ("lmm",),
+    "prior_sensitivity": ("lmm", "contextual"),
+    "standardised": ("lmm", "glmm", "contextual", "growth"),
+    "odds_ratios": ("glmm", "growth", "lca"),
+    "rate_ratios": ("glmm",),
+    "residuals": ("lca",),
+}
 
 
 def _file_options() -> list[Option]:
@@ -33,7 +44,7 @@ def _read(typed: dict[str, Any], everything: bool = False) -> pd.DataFrame:
     texts = [
         str(word)
         for name, given in typed.items()
-        if name != "file"
+        if name not in ("file", "constraints", "derive", "wald")
         for word in (given if isinstance(given, list) else [given])
     ]
     mentioned = "\n".join(texts)
@@ -56,10 +67,10 @@ def model(name: str) -> Command:
     own = [o._replace(hint=str, default="1", help=f"{o.help} {GRID}") if o.name.endswith("classes") else o for o in own]
     design = options_of(nw.Survey, "Survey")
     kind = ClassOutputs if mixture else Outputs
-    wishes = options_of(kind, "Output")
+    wishes = options_of(kind, "Output", skip=[option for option, models in SUITED.items() if name not in models])
 
     def action(typed: dict[str, Any]) -> None:
-        outputs = replace(kind(**values(wishes, typed)), also=typed.get("also"))  # formulas hold commas
+        outputs = kind(**values(wishes, typed))
         outputs.check(typed["file"], outputs.table_names())
         data = _read(typed)
         columns = list(data.columns)

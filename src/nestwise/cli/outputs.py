@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -14,10 +15,14 @@ import pandas as pd
 import nestwise as nw
 from nestwise.cli.signatures import flag
 from nestwise.errors import InputError
+from nestwise.options import check_options
 from nestwise.report.save import check_targets, save_tables
-from nestwise.report.summary import with_ids
+from nestwise.report.summary import Table, with_ids
 
 Tables = dict[str, pd.DataFrame]
+EFFECT_SIZES = ("icc", "standardised", "odds_ratios", "rate_ratios")  # each is a method of the fit
+NAMED = re.compile(r"([^=`\[]+)=(?!=)(.*)", re.DOTALL)  # an = after a bracket or a backtick is in a parameter's name
+JOINED = re.compile(r"(?:`[^`]*`|\[[^\]]*\]|[^;])+")  # likewise a semicolon
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,20 @@ class Outputs:
         Write a self-contained HTML report, with plots and a methods paragraph, to this file.
     save
         Save every table to this .xlsx file. Given x.csv, the estimates go there and the others to x-NAME.csv.
+    parameter_names
+        Also list every parameter under the name that --constraints, --derive and --wald know it by.
+    derive
+        A function of the parameters, with its error and interval, as in "total=x + 2 * z".
+    wald
+        A Wald test of an equation, as in "x == z", or of a term. Join several by semicolons for one joint test.
+    icc
+        Also give the intraclass correlations.
+    standardised
+        Also give the standardised coefficients.
+    odds_ratios
+        Also give the odds ratios.
+    rate_ratios
+        Also give the rate ratios of a Poisson model.
     value_added
         Also give each cluster's value added to this term, such as Intercept or year.
     at
@@ -41,7 +60,7 @@ class Outputs:
     total
         Add the effects of the units above to the value added.
     also
-        A further model to fit with the same options, and to compare with the first. It may be repeated.
+        A further model to fit with the same options, and to compare with the first.
     table
         Write the models side by side to this .txt, .html, .tex or .csv file.
     should_weight
@@ -53,6 +72,13 @@ class Outputs:
     json: bool = False
     report: Path | None = None
     save: Path | None = None
+    parameter_names: bool = False
+    derive: list[str] | dict[str, str] | None = None
+    wald: list[str] | None = None
+    icc: bool = False
+    standardised: bool = False
+    odds_ratios: bool = False
+    rate_ratios: bool = False
     value_added: str | None = None
     at: dict[str, Any] | None = None
     group: str | None = None
@@ -61,6 +87,9 @@ class Outputs:
     table: Path | None = None
     should_weight: bool = False
     prior_sensitivity: bool = False
+
+    def __post_init__(self) -> None:
+        check_options(Outputs, {"derive": self.derive, "wald": self.wald, "also": self.also})  # JSON may hold anything
 
     def check(self, source: Path, tables: Iterable[str]) -> None:
         """Refuse an unusable target, before the fit and again before any output. ``tables`` are those to be saved."""
@@ -81,7 +110,8 @@ class Outputs:
     def table_names(self) -> list[str]:
         """The tables that these options can lead to."""
         asked = {
-            "value_added": ["value_added"],
+            **{name: [name] for name in ("wald", *EFFECT_SIZES, "value_added")},
+            "derive": ["derived"],
             "also": ["comparison"],
             "prior_sensitivity": ["priors"],
             "should_weight": ["effective_sizes", "informativeness", "weightings"],
@@ -91,8 +121,15 @@ class Outputs:
 
     def follow_ups(self, fit: Any, data: pd.DataFrame) -> tuple[list[Any], Tables]:
         """Further results to print, and their tables."""
-        shown: list[Any] = []
-        tables: Tables = {}
+        tables: Tables = {name: getattr(fit, name)() for name in EFFECT_SIZES if getattr(self, name)}
+        if self.derive:
+            tables["derived"] = fit.derive(self.derive if isinstance(self.derive, dict) else _quantities(self.derive))
+        if self.wald:
+            tests = [fit.wald(*(part.strip() for part in JOINED.findall(text) if part.strip())) for text in self.wald]
+            tables["wald"] = Table.of(pd.concat(tests), "Wald tests")
+        shown: list[Any] = list(tables.values())
+        if self.parameter_names:
+            shown.insert(0, Table.of(fit.tidy()[["name", "estimate", "se"]], "Parameters by name"))
         if self.value_added:
             tables["value_added"] = nw.value_added(
                 fit, self.value_added, group=self.group, at=self.at, total=self.total
@@ -165,6 +202,11 @@ class ClassOutputs(Outputs):
     class_outcomes: list[str] | None = None
     of_clusters: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.of_clusters and not (self.class_predictors or self.class_outcomes):
+            raise InputError("--of-clusters applies only with --class-predictors or --class-outcomes.")
+
     def table_names(self) -> list[str]:
         steps = [name for name in ("class_predictors", "class_outcomes") if getattr(self, name)]
         names = [name + part for name in steps for part in ("", "_omnibus", "_pairwise")]
@@ -226,6 +268,18 @@ def publish(
     if outputs.save:
         for path, names in _files(outputs.save, saved).items():
             save_tables({name: saved[name] for name in names}, path, protect=[source])
+
+
+def _quantities(texts: Iterable[str]) -> dict[str, str]:
+    """From ``name=expression``. An expression alone is its own name."""
+    quantities: dict[str, str] = {}
+    for text in texts:
+        named = NAMED.fullmatch(text)
+        name, expression = (part.strip() for part in (named.groups() if named else (text, text)))
+        if name in quantities:
+            raise InputError(f"--derive names {name!r} twice. Give each quantity its own name.")
+        quantities[name] = expression
+    return quantities
 
 
 def _files(target: Path, tables: Iterable[str]) -> dict[Path, list[str]]:

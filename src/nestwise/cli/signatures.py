@@ -13,6 +13,9 @@ import cyclopts
 
 from nestwise.errors import InputError
 
+# Options whose values hold commas, blanks and signs of their own, and so are never split or expanded.
+VERBATIM = ("also", "constraints", "derive", "wald")
+
 
 class Option(NamedTuple):
     name: str
@@ -61,6 +64,8 @@ class Option(NamedTuple):
         return {get_origin(part) or part: part for part in self.alternatives}
 
     def _syntax(self) -> str:
+        if self.name in VERBATIM:
+            return "Put each in quotes. The option may be repeated."
         if dict in self._kinds:
             return "Write name=value, or name=a,b for a list."
         return "Separate values by commas." if list in self._kinds else ""
@@ -73,6 +78,8 @@ class Option(NamedTuple):
             return given
         if given and given[0].startswith(("{", "[")):
             return self._from_json(given)
+        if self.name in VERBATIM:
+            return list(given)
         kinds = self._kinds
         if (dict in kinds or Any in kinds) and given and all("=" in word for word in given):
             return self._from_pairs(given, columns)

@@ -1,8 +1,8 @@
 """A model as it was asked for, apart from its data."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pandas as pd
 
@@ -14,14 +14,20 @@ from nestwise.inference.model import Model
 from nestwise.options import parameters_of
 from nestwise.registry import model_function
 
-BAYES_OPTIONS = ("prior", "coefficient_prior", "chains", "draws")
+
+class Need(NamedTuple):
+    """What some options need in order to have an effect."""
+
+    options: tuple[str, ...]
+    what: str
+    met: object  # taken as true or false
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
     """Its fields are the options of the model's function, which gives their defaults and says what they mean.
 
-    Options that contradict each other are refused when it is made.
+    Options that contradict each other, or that would have no effect, are refused when it is made.
     """
 
     name: ClassVar[str]  # of that function
@@ -32,11 +38,43 @@ class Spec:
     survey: Survey | None
     seed: int | None
 
+    def __post_init__(self) -> None:
+        for name, what in self.unmet(vars(self)).items():
+            raise InputError(f"{name} applies only with {what}, so here it would have no effect. Leave it out.")
+
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
+    def of(cls, arguments: Mapping[str, Any], **others: Any) -> Self:
         """From the arguments of the model's function."""
         model = next(iter(parameters_of(model_function(cls.name))))
-        return cls(model=arguments[model], **{f.name: arguments[f.name] for f in fields(cls) if f.name != "model"})
+        return cls(model=arguments[model], **{name: arguments[name] for name in cls.defaults()}, **others)
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        _, _, *options = parameters_of(model_function(cls.name)).values()
+        return {option.name: option.default for option in options}
+
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        """``options`` has every option's value, and the ``model``."""
+        yield from ()
+
+    @classmethod
+    def unmet(cls, options: Mapping[str, Any]) -> dict[str, str]:
+        """The options that are given but would have no effect, and what each needs. None asks for nothing."""
+        given = {name for name, value in cls._changed(options).items() if value is not None}
+        found: dict[str, str] = {}
+        for need in cls.needs(options):
+            if not need.met:
+                found = {name: need.what for name in need.options if name in given} | found
+        return found
+
+    @classmethod
+    def _changed(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: options[name]
+            for name, default in cls.defaults().items()
+            if type(options[name]) is not type(default) or options[name] != default
+        }
 
     def prepare(self, frame: pd.DataFrame) -> Model:
         """The problem that the model poses on one completed data set."""
@@ -54,9 +92,7 @@ class Spec:
     @property
     def options(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
-        _, _, *options = parameters_of(self.function).values()
-        values = ((option, getattr(self, option.name)) for option in options)
-        return {o.name: value for o, value in values if type(value) is not type(o.default) or value != o.default}
+        return self._changed(vars(self))
 
     def __str__(self) -> str:
         options = "".join(f", {name}={_shown(value)}" for name, value in self.options.items())
@@ -74,9 +110,11 @@ class BayesSpec(Spec):
     chains: int
     draws: int | None
 
-    def __post_init__(self) -> None:
-        if not self.bayes and (given := [name for name in self.options if name in BAYES_OPTIONS]):
-            raise InputError(f"{given[0]} applies only with method='bayes'.")
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        bayes = options["method"] == "bayes"
+        yield Need(("prior", "coefficient_prior", "chains", "draws"), "method='bayes'", bayes)
+        yield Need(("se",), "maximum likelihood, and not with method='bayes'", not bayes)
 
     @property
     def bayes(self) -> bool:

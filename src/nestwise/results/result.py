@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 import pandas as pd
@@ -148,8 +148,15 @@ class Result(Printable):
                 columns |= {term: found.mean, f"{term}_se": found.se}
         return found.level.table(columns)
 
+    @overload
+    def refit(self, data: Any, *, method: str | None, **changes: Any) -> Any: ...
+    @overload
+    def refit(self, data: Any, **changes: Any) -> Self: ...
     def refit(self, data: Any, **changes: Any) -> Any:
         """The same call on other data, or with some options changed."""
+        return self.spec.function(self.spec.model, data, **self._options_for(data, changes))
+
+    def _options_for(self, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
         options = {**self.spec.options, **changes}
         columns = set(getattr(data, "columns", ()))
         # Simulated data are already long, and already complete.
@@ -157,7 +164,7 @@ class Result(Printable):
             options.pop("wide", None)
         if (survey := options.get("survey")) and not survey.completing <= columns:
             options["survey"] = survey.completed()
-        return self.spec.function(self.spec.model, data, **options)
+        return options
 
     def long(self, data: Any, keep: Sequence[str] = ()) -> Any:
         """Data with a row per measurement. Wide data, like those of a fit with ``wide``, are reshaped."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from threadpoolctl import threadpool_limits
 
@@ -40,8 +40,8 @@ class Study(Printable):
     """
 
     Parameter = records.Parameter
-    Truth = records.Truth
-    Estimates = records.Estimates
+    Truth: TypeAlias = records.Truth
+    Estimates: TypeAlias = records.Estimates
     Results = results.Results
 
     def __init__(

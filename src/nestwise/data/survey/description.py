@@ -90,6 +90,11 @@ class Survey:
                 replicates and not (self.weight_columns or self.replicate_base)
             ),
             "fay must be at least 0 and under 1.": not 0 <= self.fay < 1,
+            "fay applies only with replicate_method='fay'.": self.fay != Survey.fay and self.replicate_method != "fay",
+            "replicate_base applies only with replicates.": self.replicate_base and not self.replicated,
+            "The replicates give the errors, so strata and psu would have no effect. Leave them out.": (
+                self.replicated and (self.strata or self.psu)
+            ),
         }
         for message, faulty in faults.items():
             if faulty:

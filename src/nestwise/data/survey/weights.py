@@ -76,12 +76,24 @@ class Weighting:
             raw[sample.repeated] = own * raw[sample.repeated] / (weighting.overall(raw) if survey.total_weight else 1)
         if scaling is None and survey.scale != "raw":
             weighting._refuse_cancelled(sources)
+        if scaling is None:
+            weighting._require_something_to_scale(sources)
         if survey.subpopulation and not np.ptp(weighting.independent_unit):
             raise InputError(
                 f"The subpopulation {survey.subpopulation!r} lies in one sampling unit, and errors need at least two. "
                 "Widen it, or analyse its rows without the design."
             )
         return weighting
+
+    def _require_something_to_scale(self, sources: dict[int, str]) -> None:
+        """Weights of the top level are only brought to a mean of 1, which every scaling but "raw" does alike."""
+        if self.scaling != NO_SURVEY.scale and not sources:
+            raise InputError("scale applies only with weights, so here it would have no effect. Leave it out.")
+        if self.scaling == "effective" and min(sources) == len(self.sample.levels):
+            raise InputError(
+                "scale='effective' applies only with weights within clusters, so here it would have no effect. "
+                "Leave it out."
+            )
 
     def _refuse_cancelled(self, sources: dict[int, str]) -> None:
         """Scaling cancels a weight that differs only between the units of a higher level.

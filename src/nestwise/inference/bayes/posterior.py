@@ -54,9 +54,9 @@ class Posterior:
 
 
 def _require_possible(spec: BayesSpec, data: Any) -> None:
-    if spec.survey or spec.se not in (None, "model") or isinstance(data, list | tuple):
+    if spec.survey or isinstance(data, list | tuple):
         raise InputError(
-            "method='bayes' takes no survey design, robust errors or imputations: a posterior has no place for "
+            "method='bayes' takes no survey design or imputations: a posterior has no place for "
             "sampling weights. Use maximum likelihood."
         )
     if spec.constraints:

@@ -29,7 +29,7 @@ from nestwise.parameters.blocks import (
     Computed,
     places_of,
 )
-from nestwise.parameters.names import Label, Range
+from nestwise.parameters.names import Label, Parameters, Range
 
 UNRELIABLE = 1 / 3  # below this, correcting for the means' unreliability more than triples their effect
 PRIOR_SDS = 2.5  # the default prior's SD for a slope on a latent mean, in units of sd(y) / sd(x)
@@ -166,6 +166,15 @@ class LatentModel(Model):
             slopes.append(Slope(name, role, given[:, a], given[:, a], given_variances[[a]]))
         intercept = joint.centres[-1] + given[:, 0] - between @ joint.centres[:-1]
         return Structure(self.sample, self.outcome, intercept, self._as_written(slopes), residuals, variances[:, -1])
+
+    def iccs(self, theta: Floats) -> Parameters:
+        within, between = self.structure(theta).residuals.T
+        found = Parameters()
+        found.add("icc", between / (within + between), group=self.sample.levels[0].name, range=Range.PROPORTION)
+        return found
+
+    def standardised(self, theta: Floats) -> Parameters:
+        return self.structure(theta).standardised()
 
     def _as_written(self, slopes: list[Slope]) -> list[Slope]:
         """In the formula's order, with each tied control's slope on its own values, and not on their remainder."""

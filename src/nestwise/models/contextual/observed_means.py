@@ -28,6 +28,7 @@ from nestwise.parameters.blocks import (
     Block,
     Coefficients,
 )
+from nestwise.parameters.names import Parameters
 
 
 def mean_of(name: str) -> str:
@@ -101,6 +102,9 @@ class ObservedModel(LinearMixedModel):
         residuals = np.hstack([within, between])
         total = np.maximum(residuals + explained(linear.origin + linear.unit * gamma, self._covariances), 0)
         return Structure(self.sample, self.outcome, intercept, slopes, residuals, total)
+
+    def standardised(self, theta: Floats) -> Parameters:
+        return self.structure(theta).standardised()
 
     def blocks(self) -> list[Block]:
         """Every effect is linear in the coefficients, so unit steps reveal it."""

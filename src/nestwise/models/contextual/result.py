@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import pandas as pd
+from typing import Any, Self
 
 from nestwise.errors import InputError, listed
-from nestwise.report.summary import Section, Table
+from nestwise.report.summary import Section
 from nestwise.results.bayes import BayesFit
+from nestwise.results.effect_sizes import WithEffectSizes
 from nestwise.results.fit import Fit
-from nestwise.results.result import Result
 
 ASSUMPTIONS = {
     "latent": "latent: a cluster's members are taken as a sample, and the mean of all who could belong is the cause",
@@ -24,26 +22,26 @@ STANDARDISED = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Contextual(Result):
+class Contextual(WithEffectSizes):
     """What a contextual result adds, by ML or by Bayes."""
 
     @property
     def means(self) -> str:
         return self.spec.options.get("means", "latent")
 
-    def standardised(self, level: float = 0.95) -> Table:
-        """Standardised effects, R² at each level, and the ICCs of the outcome and the contextual predictors."""
-        rows = self.tidy_of(lambda model, theta: model.structure(theta).standardised(), level)
-        return Table.of(rows[["block", "term", "estimate", "se", "lower", "upper"]], "Standardised effects")
-
     @cached_property
-    def other(self) -> "Contextual":
+    def other(self) -> Self:
         """The fit under the other assumption about the cluster means."""
+        if not self.model.context:
+            raise InputError("The model has no cluster means. Name their predictors in context.")
         frames = [estimate.model.sample.frame for estimate in getattr(self, "estimates", ())]
         data = frames if len(frames) > 1 else self.sample.frame
         if self.means == "latent":
             return self.refit(data, means="observed", missing="drop", constraints=None)
         return self.refit(data, means="latent", center="cluster", constraints=None)
+
+    def _standardised_remark(self) -> str:
+        return STANDARDISED
 
     def _facts(self) -> list[tuple[str, str]]:
         if not self.model.context:
@@ -51,12 +49,12 @@ class Contextual(Result):
         return [("Means", ASSUMPTIONS[self.means]), *super()._facts()]
 
     def _sections(self) -> tuple[Section, ...]:
-        scaled = self.standardised()
+        scaled = self.standardised().drop(columns=["latent_class", "cluster_class"])
         sections = list(super()._sections())
         if self.model.context:
             last = max(n for n, section in enumerate(sections) if section.block == "contextual")
             sections[last + 1 : last + 1] = self._comparison()
-        return (*sections, Section("Standardised effects, R² and ICCs", pd.DataFrame(scaled), STANDARDISED))
+        return (*sections, Section("Standardised effects, R² and ICCs", scaled, STANDARDISED))
 
     def _figures(self) -> list[Callable[..., Any]]:
         from nestwise.models.contextual.figures import slopes

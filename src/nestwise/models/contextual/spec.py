@@ -1,7 +1,8 @@
 """Contextual effects: does a cluster's average matter beyond a person's own value?"""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Errors
-from nestwise.inference.spec import BayesSpec
+from nestwise.inference.spec import BayesSpec, Need
 from nestwise.models import driver
 from nestwise.models.contextual.joint import Joint
 from nestwise.models.contextual.latent_means import LatentModel
@@ -22,6 +23,38 @@ from nestwise.models.linear import needed
 from nestwise.options import checked
 
 
+@overload
+def contextual(
+    formula: str,
+    data: Any,
+    *,
+    cluster: str,
+    context: list[str] | None = ...,
+    means: Literal["latent", "observed"] = ...,
+    center: Literal["cluster", "grand"] = ...,
+    method: Literal["ml"] = ...,
+    missing: Literal["drop", "fiml"] = ...,
+    constraints: list[str] | None = ...,
+    se: Errors | None = ...,
+    survey: Survey | None = ...,
+    seed: int | None = ...,
+) -> ContextualFit: ...
+@overload
+def contextual(
+    formula: str,
+    data: Any,
+    *,
+    cluster: str,
+    context: list[str] | None = ...,
+    means: Literal["latent", "observed"] = ...,
+    center: Literal["cluster", "grand"] = ...,
+    method: Literal["bayes"],
+    prior: str = ...,
+    coefficient_prior: dict[str, str] | None = ...,
+    chains: int = ...,
+    draws: int | None = ...,
+    seed: int | None = ...,
+) -> ContextualPosterior: ...
 @checked
 def contextual(
     formula: str,
@@ -101,8 +134,12 @@ class ContextualSpec(BayesSpec):
             raise InputError(
                 "missing='fiml' needs method='ml' and latent means. Otherwise impute, or drop the incomplete rows."
             )
-        if self._latent and self.center == "grand":
-            raise InputError("center='grand' applies only with means='observed'. Leave it out, or use those.")
+
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        yield from super().needs(options)
+        yield Need(("means", "center"), "predictors named in context", options["context"])
+        yield Need(("center",), "means='observed'", options["means"] == "observed")
 
     @property
     def _group(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import count
 from nestwise.inference.model import Effect, Effects, Freedom, Model, require_no_class
 from nestwise.inference.totals import total_deviations
+from nestwise.models import decomposition
 from nestwise.models.integration import Integration, infinite_variance, without_logits
 from nestwise.models.linear import Linear
 from nestwise.notes import Code, Note
@@ -27,7 +28,7 @@ from nestwise.parameters.blocks import (
     Block,
     places_of,
 )
-from nestwise.parameters.names import Label, Parameters, Range
+from nestwise.parameters.names import Label, Parameters
 
 
 def own_weights(weighting: Weighting) -> tuple[Floats, Floats]:
@@ -115,16 +116,19 @@ class GeneralisedModel(Model):
             part.covariance_block(places["cluster_root"], 1.0, label),
         ]
 
-    def shares(self, theta: Floats) -> Parameters:
-        """The ICC on the latent scale. A count's own variance there is taken as log(1 + 1/mean)."""
-        found = Parameters()
-        seen = self.seen
-        root = self.likelihood.split(theta)[1]
-        weights = self.likelihood.overall_weights
-        between = (root * ((seen.z * weights) @ seen.z.T / weights.sum() @ root)).sum(axis=(1, 2))
-        own = np.pi**2 / 3 if self.binomial else np.log1p(1 / np.average(seen.y, weights=weights))
-        found.add("icc", between / (between + own), group=self.sample.levels[0].name, range=Range.PROPORTION)
-        return found
+    def iccs(self, theta: Floats) -> Parameters:
+        return decomposition.iccs([self._decomposition(theta)])
+
+    def standardised(self, theta: Floats) -> Parameters:
+        return decomposition.standardised([self._decomposition(theta)])
+
+    def _decomposition(self, theta: Floats) -> decomposition.Decomposition:
+        """On the latent scale. A count's own variance there is taken as log(1 + 1/mean)."""
+        beta, root = self.likelihood.split(theta)
+        weights = self.weighting.of_rows
+        mean = np.average(self.seen.y, weights=weights)
+        own = decomposition.LOGISTIC_VARIANCE if self.binomial else np.log1p(1 / mean)
+        return decomposition.Decomposition(self.linear, weights, beta, [root], own)
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         return self.linear.random[self.sample.level(group)].names

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nestwise.engine.numerics.compiled import computing
@@ -13,20 +12,26 @@ from nestwise.errors import InputError
 from nestwise.models.glmm.model import GeneralisedModel
 from nestwise.notes import Code, Note
 from nestwise.report.summary import Table
+from nestwise.results.effect_sizes import WithLevels
 from nestwise.results.fit import Fit
-from nestwise.results.levels import WithLevels
+
+WITHIN = "They compare rows of the same cluster."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
     """A fitted logistic or Poisson model. Its coefficients are cluster-specific."""
 
-    def ratios(self, level: float = 0.95) -> Table:
-        """Odds ratios or rate ratios, with intervals."""
-        rows = self.tidy(level).query("block == 'fixed' and term != 'Intercept'").set_index("term")
-        name = self._ratios()["fixed"]
-        table = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": name.replace(" ", "_")})
-        return Table.of(table.assign(p_value=rows["p_value"]), f"{name.capitalize()}s, within a cluster")
+    def odds_ratios(self, *, level: float = 0.95) -> Table:
+        if not self.model.binomial:
+            raise InputError("A Poisson model has rates, not odds. Use rate_ratios().")
+        return self._ratio_table("odds_ratio", level, [WITHIN])
+
+    def rate_ratios(self, *, level: float = 0.95) -> Table:
+        """The predictors' rate ratios, in a Poisson model."""
+        if self.model.binomial:
+            raise InputError("A logistic model has odds, not rates. Use odds_ratios().")
+        return self._ratio_table("rate_ratio", level, [WITHIN])
 
     def overdispersion(self) -> Table:
         """Pearson's χ² over its degrees of freedom. Well above 1, the model's variance is too small."""
@@ -43,6 +48,9 @@ class GeneralisedFit(WithLevels, Fit[GeneralisedModel]):
         note = f"The outcome is overdispersed: its variance is {test['ratio']:.2f} times what the model implies."
         remedy = "" if self.estimates[0].design_based else " Model-based errors are then too small; use se='jackknife'."
         return (*super().notes, Note(Code.OVERDISPERSED, note + remedy))
+
+    def _standardised_remark(self) -> str:
+        return f"{super()._standardised_remark()} The outcome is the latent one, less any offset."
 
     def _ratios(self) -> dict[str, str]:
         return {"fixed": "odds ratio" if self.model.binomial else "rate ratio"}

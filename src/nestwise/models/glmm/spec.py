@@ -82,6 +82,7 @@ class GlmmSpec(Spec):
     offset: str | None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(parse(self.model).groups) != 1:
             raise InputError("glmm fits two-level models: give exactly one grouping, as in 'y ~ x + (1 | school)'.")
         if self.trials and self.family != "binomial":

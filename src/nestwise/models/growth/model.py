@@ -17,8 +17,10 @@ from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.errors import InputError, unknown
 from nestwise.inference.model import Effect, Effects, Freedom, require_no_class
+from nestwise.models import decomposition
 from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.linear import Linear, combination
+from nestwise.models.mixtures.blocks import logit_iccs
 from nestwise.models.mixtures.model import MixtureModel
 from nestwise.notes import Note
 from nestwise.parameters.blocks import (
@@ -27,7 +29,7 @@ from nestwise.parameters.blocks import (
     Spreads,
     places_of,
 )
-from nestwise.parameters.names import Label, Range
+from nestwise.parameters.names import Label, Parameters, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +163,33 @@ class GrowthModel(MixtureModel):
         ]
         places = places_of(self.mixture.layout)["spread"][[k for _, k in classes]]
         return Spreads(labels, places.ravel(), self.linear.unit**2)
+
+    def iccs(self, theta: Floats) -> Parameters:
+        """Within a class, whose variances are the same in all cluster classes."""
+        logits = logit_iccs(self.classes, self.mixture.layout.split(theta))
+        return decomposition.iccs(self._decompositions(theta, by_cluster_class=False), logits)
+
+    def standardised(self, theta: Floats) -> Parameters:
+        return decomposition.standardised(self._decompositions(theta, by_cluster_class=bool(self.shifted.any())))
+
+    def _decompositions(self, theta: Floats, by_cluster_class: bool) -> list[decomposition.Decomposition]:
+        """Every class is taken over all rows. Indices are clipped, as the classes may share one value."""
+        blocks = self.mixture.layout.split(theta)
+        weights = self.weighting.of_rows
+        beta = self.curves.coefficients(blocks)
+        roots = [self.curves.person_roots(blocks), self.curves.cluster_maps(blocks)]
+        residuals = variances(blocks["spread"]) @ np.bincount(self.wave, weights) / weights.sum()
+        found = []
+        for name, k in self.classes.labels.each(True):
+            own_roots = [root.take(k, axis=1, mode="clip") for root in roots]
+            residual = residuals.take(k, axis=1, mode="clip")
+            for cluster_name, m in self.classes.cluster_labels.each(by_cluster_class):
+                found.append(
+                    decomposition.Decomposition(
+                        self.linear, weights, beta[:, m, k], own_roots, residual, name, cluster_name
+                    )
+                )
+        return found
 
     def random_terms(self, group: str | None) -> tuple[str, ...]:
         if self.sample.level(group) == 0:

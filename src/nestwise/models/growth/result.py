@@ -19,6 +19,10 @@ REACH = {
 class GrowthFit(MixtureFit[GrowthModel]):
     """Growth curves, with their classes and their clusters' effects."""
 
+    def _standardised_remark(self) -> str:
+        within = " The outcome's SD is that within the class, and the columns' SDs are those of all rows."
+        return super()._standardised_remark() + within * (len(self.labels()) * len(self.labels(clusters=True)) > 1)
+
     def _figures(self) -> list[Callable[..., Any]]:
         from nestwise.models.growth.figures import time_candidates, trajectories
 

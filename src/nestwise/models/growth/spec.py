@@ -1,5 +1,6 @@
 """Growth curves, latent class growth, growth mixtures and two-level growth mixtures."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +23,7 @@ from nestwise.engine.linear.nested import Nested
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.errors import InputError, unknown
 from nestwise.inference.covariance import Errors
+from nestwise.inference.spec import Need
 from nestwise.models import driver
 from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.growth.model import GrowthModel
@@ -135,6 +137,16 @@ class GrowthSpec(MixtureSpec):
     cluster_mixture: str | None
     wide: dict[str, list[Any]] | None
 
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        yield from super().needs(options)
+        by_class = ("mixture", "class_covariance", "class_residual", "cluster_effects")
+        yield Need(by_class, "two or more classes", options["classes"] > 1)
+        yield Need(("cluster_mixture",), "two or more cluster classes", options["cluster_classes"] > 1)
+        formula = parse(options["model"])
+        persons = _groups(formula, options["person"], options["cluster"])[0]
+        yield Need(("class_covariance",), "random terms of the persons", persons in formula.groups)
+
     def _class_options(self, formula: Formula, groups: list[Group]) -> ClassOptions:
         random_membership = self.random_membership
         if random_membership == "auto":
@@ -147,16 +159,14 @@ class GrowthSpec(MixtureSpec):
         groups = _groups(formula, self.person, self.cluster)
         options = self._class_options(formula, groups)
         varying = _subset(formula, self.mixture, "mixture") if self.mixture else formula.fixed
-        shifting: tuple[Term, ...] = ()
-        if self.cluster_mixture and self.cluster_classes > 1:
-            shifting = _subset(formula, self.cluster_mixture, "cluster_mixture")
+        shifting = _subset(formula, self.cluster_mixture, "cluster_mixture") if self.cluster_mixture else ()
 
         frame = (
-            lengthen(frame, self.wide, groups[0][-1], keep=[*formula.predictors, *options.variables])
+            lengthen(frame, self.wide, groups[0][-1], keep=[*formula.predictors, *self.class_variables])
             if self.wide
             else frame
         )
-        columns = [*needed(formula, frame), *options.variables, *filter(None, [self.residual_by])]
+        columns = [*needed(formula, frame), *self.class_variables, *filter(None, [self.residual_by])]
         sample = Sample.select(frame, columns, groups, self.survey, repeated=True)
         weighting = Weighting.of(sample)
         linear = Linear.prepare(formula, sample, varying)
@@ -177,7 +187,7 @@ class GrowthSpec(MixtureSpec):
             shared=int((~varies).sum()),
             shifts=_shifts(linear, shifted),
             factor=factor,
-            covariance=self.class_covariance if self.classes > 1 and factor.order else "equal",
+            covariance=self.class_covariance,
             residual_groups=len(wave_names),
             free_residual=self.class_residual == "free",
             class_loadings=effects.class_loadings,
@@ -317,6 +327,8 @@ def _residual_groups(sample: Sample, name: str | None) -> tuple[Floats, tuple[st
     if name is None:
         return np.zeros(len(sample.rows), int), (None,)
     codes, values = sample.columns.categories(name)
+    if len(values) == 1:
+        raise InputError(f"residual_by={name!r} has one value, so it would have no effect. Leave it out.")
     if len(values) > MOST_RESIDUAL_GROUPS:
         raise InputError(
             f"residual_by={name!r} has {len(values):,} values, and the limit is {MOST_RESIDUAL_GROUPS}. Give a column "

@@ -15,9 +15,10 @@ from nestwise.engine.densities.items.density import Items
 from nestwise.engine.mixture.measurement import variances
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
-from nestwise.errors import unknown
+from nestwise.errors import InputError, unknown
 from nestwise.inference.model import Freedom
 from nestwise.models.lca.prediction import classify
+from nestwise.models.mixtures.blocks import logit_iccs
 from nestwise.models.mixtures.model import MixtureModel
 from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
@@ -27,7 +28,7 @@ from nestwise.parameters.blocks import (
     Spreads,
     places_of,
 )
-from nestwise.parameters.names import Label, Range
+from nestwise.parameters.names import Label, Parameters, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,14 @@ class LatentClassModel(MixtureModel):
         rest = self.items.marginal * (chosen == 0)
         rest *= np.maximum(1 - self.items.item_totals(chosen), 0.001) / (self.items.item_totals(rest) + 1e-300)
         blocks["amplitudes"][0] = np.sqrt(chosen + rest)
+
+    def iccs(self, theta: Floats) -> Parameters:
+        if not self.classes.membership.effects:
+            raise InputError("Latent classes have an ICC only if their logits vary by cluster. Give random_membership.")
+        return logit_iccs(self.classes, self.mixture.layout.split(theta))
+
+    def standardised(self, theta: Floats) -> Parameters:
+        raise InputError("A latent class model has no outcome with an SD. For predictors of class, use odds_ratios().")
 
     def measurement_blocks(self) -> list[Block]:
         coding = self.coding
@@ -165,9 +174,5 @@ class LatentClassModel(MixtureModel):
                     f"patterns have only {prod(sizes) - 1} free frequencies. Use fewer classes or more items.",
                     "items",
                 )
-            )
-        if self.items.free_variance and not self.coding.continuous:
-            notes.append(
-                Note(Code.IDLE_OPTION, "class_variance has no effect without continuous items.", "class_variance")
             )
         return notes

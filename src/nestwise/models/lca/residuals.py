@@ -61,8 +61,9 @@ def bivariate_residuals(fit: MixtureFit, *, bootstrap: int = 0, seed: int | None
 
 
 def _draw(fit: MixtureFit[Any], seed: np.random.SeedSequence) -> Floats:
+    search = {"starts": 8} if len(fit.labels()) > 1 else {}
     try:
-        return _residuals(fit.refit(fit.simulate(np.random.default_rng(seed)), starts=8))[0]
+        return _residuals(fit.refit(fit.simulate(np.random.default_rng(seed)), **search))[0]
     except InputError:
         return np.nan * _residuals(fit)[0]
 

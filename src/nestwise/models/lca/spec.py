@@ -1,5 +1,6 @@
 """Latent class and latent profile analysis, at one level or two."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -16,12 +17,13 @@ from nestwise.engine.densities.items.density import Items
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.errors import InputError, some
 from nestwise.inference.covariance import Errors
+from nestwise.inference.spec import Need
 from nestwise.models import driver
 from nestwise.models.lca.model import LatentClassModel
 from nestwise.models.lca.result import LatentClassFit
 from nestwise.models.lca.two_step import TwoStepModel
 from nestwise.models.mixtures.classes import Classes, ClassOptions
-from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.models.mixtures.spec import MixtureSpec, predictors
 from nestwise.options import checked
 
 MOST_ITEMS = 10_000
@@ -107,13 +109,19 @@ class LcaSpec(MixtureSpec):
     def __post_init__(self) -> None:
         super().__post_init__()
         items = self.model
-        predictors = self._options.variables
         if not 0 < len(items) <= MOST_ITEMS or len(set(items)) < len(items):
             raise InputError(f"Give between 1 and {MOST_ITEMS:,} items, each once.")
         if strangers := set(self.continuous or ()) - set(items):
             raise InputError(f"continuous names {some(map(repr, strangers))}, which must be among the items too.")
-        if both := set(items) & {*predictors, self.cluster}:
+        if both := set(items) & {*self._options.variables, self.cluster}:
             raise InputError(f"{some(map(repr, both))} cannot be an item and also a predictor or the cluster.")
+
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        yield from super().needs(options)
+        yield Need(("class_variance",), "two or more classes", options["classes"] > 1)
+        yield Need(("class_variance",), "continuous items", options["continuous"])
+        yield Need(("estimator",), "predictors in membership or cluster_membership", predictors(options))
 
     @cached_property
     def _options(self) -> ClassOptions:
@@ -121,19 +129,16 @@ class LcaSpec(MixtureSpec):
 
     def prepare(self, frame: pd.DataFrame) -> LatentClassModel:
         options = self._options
-        of_persons, of_clusters = (terms[1:] for terms in options.terms)
-        predicted = (self.classes > 1 and of_persons) or (self.cluster_classes > 1 and of_clusters)
-        if self.estimator == "one-step" or not predicted:
-            return self._one_step(frame, options)
-        first = self._one_step(frame, replace(options, membership=None, cluster_membership=None))
-        return TwoStepModel.after(first, options, self._sample(frame, options))
+        if self.estimator == "one-step":
+            return self._one_step(self._sample(frame, self.class_variables), options)
+        first = self._one_step(self._sample(frame, []), replace(options, membership=None, cluster_membership=None))
+        return TwoStepModel.after(first, options, self._sample(frame, self.class_variables))
 
-    def _sample(self, frame: pd.DataFrame, options: ClassOptions) -> Sample:
+    def _sample(self, frame: pd.DataFrame, complete: list[str]) -> Sample:
         groups = [tuple(self.cluster.split(":"))] if self.cluster else []
-        return Sample.select(frame, options.variables, groups, self.survey, any_of=self.model)
+        return Sample.select(frame, complete, groups, self.survey, any_of=self.model)
 
-    def _one_step(self, frame: pd.DataFrame, options: ClassOptions) -> LatentClassModel:
-        sample = self._sample(frame, options)
+    def _one_step(self, sample: Sample, options: ClassOptions) -> LatentClassModel:
         weighting = Weighting.of(sample)
         coding, answers = Coding.learn(self.model, self.continuous or [], sample.columns)
         normal = coding.continuous if self.classes > 1 else []

@@ -25,6 +25,7 @@ from nestwise.errors import InputError
 from nestwise.inference.bayes.prior_text import VariancePrior
 from nestwise.inference.bayes.priors import Problem
 from nestwise.inference.model import Effect, Effects, Freedom, Kind, Model, require_no_class
+from nestwise.models import decomposition
 from nestwise.models.linear import Linear
 from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
@@ -188,18 +189,17 @@ class LinearMixedModel(Model):
         residual = Label("residual", range=Range.VARIANCE, units=len(self.sample.rows))
         return [*blocks, LogVariances([residual], log_variance, self.linear.unit**2)]
 
-    def shares(self, theta: Floats) -> Parameters:
-        """Each level's share of the variance that the fixed effects leave, averaged over the rows."""
-        weights = self.weighting.overall(self.weighting.tiers)[0]
-        parts = []
-        for level, root in zip(range(len(self.linear.random)), self.roots(theta), strict=False):
-            z = self.linear.z(level)
-            parts.append((root * ((z * weights) @ z.T / len(weights) @ root)).sum(axis=(1, 2)))
-        found = Parameters()
-        total = sum(parts) + np.exp(theta[:, self.p])
-        for part, variance in zip(self.linear.random, parts, strict=True):
-            found.add("icc", variance / total, group=part.level.name, range=Range.PROPORTION)
-        return found
+    def iccs(self, theta: Floats) -> Parameters:
+        return decomposition.iccs([self._decomposition(theta)])
+
+    def standardised(self, theta: Floats) -> Parameters:
+        return decomposition.standardised([self._decomposition(theta)])
+
+    def _decomposition(self, theta: Floats) -> decomposition.Decomposition:
+        residual = np.exp(theta[:, self.p])
+        return decomposition.Decomposition(
+            self.linear, self.weighting.of_rows, theta[:, : self.p], self.roots(theta), residual
+        )
 
     def model_root(self, optimum: Optimum) -> Floats:
         """(X'V⁻¹X)⁻¹ for the fixed effects, and the observed information for the variances."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from nestwise.models.lmm.model import LinearMixedModel
 from nestwise.results.bayes import BayesFit
+from nestwise.results.effect_sizes import WithLevels
 from nestwise.results.fit import Fit
-from nestwise.results.levels import WithLevels
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,7 @@
 """Linear mixed models."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import pandas as pd
 
@@ -20,6 +20,30 @@ from nestwise.models.lmm.result import MixedFit, MixedPosterior
 from nestwise.options import checked
 
 
+@overload
+def lmm(
+    formula: str,
+    data: Any,
+    *,
+    method: Literal["reml", "ml", "pairwise"] | None = ...,
+    constraints: list[str] | None = ...,
+    se: Errors | None = ...,
+    df: Literal["satterthwaite", "kenward-roger"] | None = ...,
+    survey: Survey | None = ...,
+    seed: int | None = ...,
+) -> MixedFit: ...
+@overload
+def lmm(
+    formula: str,
+    data: Any,
+    *,
+    method: Literal["bayes"],
+    prior: str = ...,
+    coefficient_prior: dict[str, str] | None = ...,
+    chains: int = ...,
+    draws: int | None = ...,
+    seed: int | None = ...,
+) -> MixedPosterior: ...
 @checked
 def lmm(
     formula: str,

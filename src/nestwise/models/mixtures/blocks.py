@@ -12,11 +12,12 @@ from nestwise.arrays import Floats, Ints
 from nestwise.engine.linear.absorption import CholeskyPattern
 from nestwise.engine.mixture.data import MixtureData
 from nestwise.engine.numerics.codes import distinct
-from nestwise.engine.numerics.layout import Layout
+from nestwise.engine.numerics.layout import Blocks, Layout
+from nestwise.models.decomposition import LOGISTIC_VARIANCE
 from nestwise.models.mixtures.classes import Classes
 from nestwise.models.mixtures.labels import Labels
 from nestwise.parameters.blocks import Block, Coefficients, Computed, Covariance, places_of
-from nestwise.parameters.names import Label, Range
+from nestwise.parameters.names import Label, Parameters, Range
 
 REPRESENTATIVES = 2000  # persons over whom the model's shares are averaged, for their errors
 
@@ -139,6 +140,20 @@ def _random_logits(classes: Classes, layout: Layout, n_clusters: int) -> Block:
     return Computed(
         labels, places, function, {0: places}, partial(_factor_loadings, contrasts[:, 1:]), anchored=len(names) > 1
     )
+
+
+def logit_iccs(classes: Classes, blocks: Blocks) -> Parameters:
+    """The clusters' share in the latent variance of each class's logit against the reference, if the logits vary."""
+    found = Parameters()
+    if classes.membership.effects:
+        names, contrasts = _against_reference(classes.labels)
+        variances = ((contrasts @ classes.membership.loadings(blocks)) ** 2).sum(axis=2)
+        for name, variance in zip(names, variances.T, strict=True):
+            share = variance / (variance + LOGISTIC_VARIANCE)
+            found.add(
+                "icc", share, group=classes.cluster_name, latent_class=name, term="membership", range=Range.PROPORTION
+            )
+    return found
 
 
 def _factor(places: Ints, contrasts: Floats, theta: Floats) -> Floats:

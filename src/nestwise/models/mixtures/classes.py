@@ -21,7 +21,6 @@ from nestwise.engine.quadrature.adaptive import grid
 from nestwise.errors import InputError
 from nestwise.models.mixtures.labels import Labels, count_classes
 from nestwise.models.mixtures.spec import MixtureSpec
-from nestwise.notes import Code, Note
 
 NODES = {1: 31, 2: 11, 3: 7, 4: 5, 5: 5}  # per dimension, by the number of random logits that shares are averaged over
 
@@ -49,22 +48,6 @@ class ClassOptions:
                 "Cluster classes differ in their shares of the person classes, so classes must be 2 or more."
             )
         return options
-
-    @property
-    def idle(self) -> tuple[Note, ...]:
-        """Notes on options that one class leaves without effect. They are allowed, so that a grid can start at one."""
-        needs = {
-            "membership": ("class", self.classes),
-            "random_membership": ("class", self.classes),
-            "membership_slopes": ("cluster class", self.cluster_classes),
-            "cluster_membership": ("cluster class", self.cluster_classes),
-            "cluster_mixture": ("cluster class", self.cluster_classes),
-        }
-        return tuple(
-            Note(Code.IDLE_OPTION, f"{name} has no effect with one {noun}.", name)
-            for name, (noun, number) in needs.items()
-            if number == 1 and getattr(self, name) not in (None, "", "shared")
-        )
 
     @cached_property
     def terms(self) -> list[tuple[Term, ...]]:
@@ -103,7 +86,6 @@ class Classes:
     cluster_name: str | None
     labels: Labels
     cluster_labels: Labels
-    idle: tuple[Note, ...]
 
     @classmethod
     def prepare(
@@ -113,14 +95,14 @@ class Classes:
         clusters = sample.clusters
         if k > sample.n_persons or (clusters and m > len(clusters)):
             raise InputError("There cannot be more classes than persons, nor more cluster classes than clusters.")
-        terms = [own if n > 1 else ((),) for own, n in zip(options.terms, (k, m), strict=True)]
+        terms = options.terms
         person_rows, cluster_rows = _rows(sample, terms)
         own, x = Predictors.learn(terms[0], person_rows, "membership")
         theirs, w = Predictors.learn(terms[1], cluster_rows, "cluster_membership")
-        effects = {None: 0, "factor": min(1, k - 1), "full": k - 1}[options.random_membership]
+        effects = {None: 0, "factor": 1, "full": k - 1}[options.random_membership]
         membership = Membership(k, m, len(x) - 1, len(w) - 1, options.membership_slopes == "free", effects)
         labels = Labels(tuple(range(k))), Labels(tuple(range(m)))
-        classes = cls(membership, own, theirs, clusters.name if clusters else None, *labels, options.idle)
+        classes = cls(membership, own, theirs, clusters.name if clusters else None, *labels)
         if clusters and classes.two_level and not options.cluster_mixture:
             clusters.require_two_levels(sample.n_persons, "person")
         return classes, _people(weighting, observations, x, w)

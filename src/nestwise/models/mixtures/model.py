@@ -299,7 +299,6 @@ class MixtureModel(Model):
             notes.append(infinite_variance(self.sample.levels[-1].name, remedy))
         return [
             *notes,
-            *self.classes.idle,
             *diagnosis.of_classes(self.mixture, self.classes, self.posterior, optimum.theta),
             *diagnosis.of_cluster_shares(self.mixture, self.classes, optimum, bool(self.sample.survey)),
         ]

@@ -16,10 +16,11 @@ from nestwise.inference.table import runaway
 from nestwise.models.mixtures.alignment import inherited_labels
 from nestwise.models.mixtures.labels import Labels
 from nestwise.models.mixtures.model import MixtureModel
-from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.models.mixtures.spec import PREDICTORS, MixtureSpec
 from nestwise.notes import Code, Note, Topic
 from nestwise.options import checked
 from nestwise.report.summary import Table, number
+from nestwise.results.effect_sizes import WithEffectSizes
 from nestwise.results.fit import Fit
 from nestwise.vocabulary import MEMBERSHIP
 
@@ -28,7 +29,7 @@ Mixed = TypeVar("Mixed", bound=MixtureModel, covariant=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureFit(Fit[Mixed], Generic[Mixed]):
+class MixtureFit(WithEffectSizes, Fit[Mixed], Generic[Mixed]):
     """A fitted mixture. Classes are numbered from the largest to the smallest, unless they follow an earlier fit's."""
 
     spec: MixtureSpec
@@ -102,12 +103,14 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
             persons, self.labels(True).as_shown().changed(cluster_order, cluster_names, cluster_reference)
         )
 
-    def refit(self, data: Any, **changes: Any) -> Any:
+    def refit(self, data: Any, **changes: Any) -> Self:
         """The same call on other data, or with some options changed.
 
         At a level whose number of classes is unchanged, each class takes the name and place of the one it resembles.
+        Earlier options that the new model cannot use are set aside.
         """
-        fit = super().refit(data, **changes)
+        options = self._options_for(data, {**self.spec.set_aside, **changes})
+        fit = self.spec.suited(self.spec.model, options, insisted=changes).fit(data)
         old = self.estimates[0]
         with computing():
             # Person classes come first, since cluster classes are told apart by their shares of those.
@@ -125,15 +128,11 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
 
     def odds_ratios(self, reference: Any = None, cluster_reference: Any = None, level: float = 0.95) -> Table:
         """The predictors' odds ratios for each class, against a reference class."""
-        fit = self.relabel(reference=reference, cluster_reference=cluster_reference)
-        rows = fit.tidy(level).query("block in ['membership', 'cluster_membership'] and term != 'Intercept'")
-        if rows.empty:
+        blocks = [name for name in PREDICTORS if getattr(self.spec, name)]
+        if not blocks:
             raise InputError("The model has no predictors of class. Give them as membership='~ x'.")
-        with np.errstate(over="ignore"):
-            ratios = np.exp(rows[["estimate", "lower", "upper"]]).rename(columns={"estimate": "odds_ratio"})
-        keys = rows[["block", "latent_class", "cluster_class", "term"]].dropna(axis=1, how="all")
-        table = pd.concat([keys, ratios, rows["p_value"]], axis=1).reset_index(drop=True)
-        return Table.of(table, "Odds ratios", [fit._remarks()[block] for block in rows["block"].unique()])
+        fit = self.relabel(reference=reference, cluster_reference=cluster_reference)
+        return fit._ratio_table("odds_ratio", level, [fit._remarks()[block] for block in blocks])
 
     @property
     def criteria(self) -> dict[str, float]:
@@ -178,7 +177,7 @@ class MixtureFit(Fit[Mixed], Generic[Mixed]):
         return sentences
 
     def _ratios(self) -> dict[str, str]:
-        return dict.fromkeys(("membership", "cluster_membership"), "odds ratio")
+        return dict.fromkeys(PREDICTORS, "odds ratio")
 
     def _remarks(self) -> dict[str, str]:
         remarks = {}

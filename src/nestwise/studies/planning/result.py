@@ -25,6 +25,8 @@ FACTORS = ("clusters", "size")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Power(Printable):
+    """The simulated power of each design, in ``table``."""
+
     table: pd.DataFrame  # a row per design and tested parameter
     failures: pd.DataFrame  # a row per fit that failed or did not converge
     study: "Study"  # its simulate() and replay() repeat any replication

@@ -1,7 +1,7 @@
 """Chiou (2016): how the ICCs of predictor and outcome affect estimates of the contextual effect."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def generate(
     )
 
 
-def fit(data: pd.DataFrame, seed: int, means: str = "latent", **options: Any) -> Any:
+def fit(data: pd.DataFrame, seed: int, means: Literal["latent", "observed"] = "latent", **options: Any) -> Any:
     return nw.contextual("y ~ x", data, cluster="cluster", context=["x"], means=means, seed=seed, **options)
 
 

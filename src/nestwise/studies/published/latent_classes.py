@@ -1,7 +1,7 @@
 """Chang (2016): two-level latent class analysis with covariates at both levels."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ def generate(
     )
 
 
-def fit(data: pd.DataFrame, items: int, seed: int, estimator: str) -> nw.Study.Estimates:
+def fit(data: pd.DataFrame, items: int, seed: int, estimator: Literal["one-step", "two-step"]) -> nw.Study.Estimates:
     """The study's model, which leaves out the normal cluster effects on purpose."""
     found = nw.lca(
         [f"y{i + 1}" for i in range(items)],

@@ -1,7 +1,7 @@
 """Tong (2019): scaling sampling weights in a two-level model, under informative selection."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import nestwise as nw
 
 FORMULA = "y ~ female + ses + pretest + rural + (1 | school)"
 FIXED = {"Intercept": 17.43, "female": 0.91, "ses": 1.06, "pretest": 0.92, "rural": 1.04}
-WEIGHTS = {"within_weight": "student_weight", "cluster_weight": "school_weight"}
+WEIGHTS: dict[str, Any] = {"within_weight": "student_weight", "cluster_weight": "school_weight"}
 TOTAL_VARIANCE = 60
 SIZE_EDGES = np.array([16, 25, 50, 100, 150, 200, 601])
 SIZE_SHARES = [0.0569, 0.1149, 0.4353, 0.2548, 0.0859, 0.0522]
@@ -79,7 +79,7 @@ def unweighted(data: pd.DataFrame) -> Any:
     return nw.lmm(FORMULA, data, method="ml", se="robust")
 
 
-def weighted(data: pd.DataFrame, scale: str) -> Any:
+def weighted(data: pd.DataFrame, scale: Literal["raw", "cluster", "effective"]) -> Any:
     """As published: pseudo-ML with the sandwich."""
     return nw.lmm(FORMULA, data, se="robust", survey=nw.Survey(**WEIGHTS, scale=scale))
 
@@ -88,7 +88,7 @@ def cluster_only(data: pd.DataFrame) -> Any:
     return nw.lmm(FORMULA, data, se="robust", survey=nw.Survey(cluster_weight="school_weight"))
 
 
-def by_default(data: pd.DataFrame, method: str) -> Any:
+def by_default(data: pd.DataFrame, method: Literal["ml", "pairwise"]) -> Any:
     """With nestwise's own scaling and jackknife."""
     return nw.lmm(FORMULA, data, method=method, survey=nw.Survey(**WEIGHTS))
 
