@@ -129,7 +129,7 @@ def informative_rows(rows: pd.DataFrame, wording: Wording) -> pd.DataFrame:
 
 
 def _by_parameter(rows: pd.DataFrame, block: str, ratio: str | None, wording: Wording) -> pd.DataFrame:
-    table = rows.drop(columns="block")
+    table = rows.drop(columns=["block", "name"])
     if block in UNTESTED:
         table = table.drop(columns=["df", "p_value"])
     if block == "variance":
