@@ -27,7 +27,7 @@ ALLOWED = {
         for place, layer in enumerate(LAYERS)
         if place > 1
     },
-    "studies": BASE | {"engine", "data", "report", *LAYERS, "nestwise"},
+    "studies": BASE | {"engine", "data", "report", "syntax", *LAYERS, "nestwise"},
 }
 
 

@@ -1,5 +1,6 @@
 """Power analysis, on simulated data: exact power where it is known, and recovery of each model's parameters."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +11,12 @@ from scipy import stats
 
 import nestwise as nw
 from nestwise.data.sample import Sample
-from nestwise.studies.planning.plan import Plan, analysis_of
+from nestwise.models import driver
+from nestwise.studies.planning.changes import Changes
+from nestwise.studies.planning.plan import Plan
 from nestwise.studies.planning.resampling import Resampler
-from nestwise.studies.planning.values import Values
 from nestwise.studies.published import contextual, latent_classes, value_added
-from nestwise.studies.records import Task, Truth
+from nestwise.studies.records import Task, Truth, parameter
 from nestwise.studies.rows import read_rows
 from nestwise.studies.scoring import score
 
@@ -117,14 +119,13 @@ def test_resampling_keeps_units_whole(pupils):
     assert draw(clusters=3, size=1).room.nunique() == 3
 
 
-def assert_recovers(fit, clusters=None, size=None, coefficients=None, variances=None):
+def assert_recovers(fit, clusters=None, size=None, values=None, variances=None):
     """A large data set from the plan, refitted, gives the planned values back within their errors."""
-    plan = Plan.from_fit(fit, partial(Values.changed, coefficients=coefficients or {}, variances=variances or {}))
+    plan = Plan.from_fit(fit, Changes(values or {}, variances or {}))
     rng = np.random.default_rng(3)
     data, classes = plan.population.complete(plan.predictors(rng, clusters, size), rng)
-    true = {Parameter(row[4], *row[:4]): value for row, value in plan.values.table.items()}
-    truth = Truth(**vars(classes) | {"parameters": true})
-    found = score(Task(0, 1), "", analysis_of(plan.call, 0.05)(data, seed=1), truth, 0, "").estimates
+    truth = Truth(**vars(classes) | {"parameters": {parameter(row): value for row, value in plan.truth.items()}})
+    found = score(Task(0, 1), "", driver.fit(plan.population.spec, data), truth, 0, "").estimates
     assert found.keys() == read_rows(fit.tidy()).keys()
     errors = {row: (estimate - value) / se for row, (value, estimate, se, *_) in found.items() if se > 0}
     assert len(errors) > 0.7 * len(found)
@@ -202,6 +203,102 @@ def test_contextual(options):
     assert found["contextual", None, None, None, "x"][1] == approx(1, abs=0.25)
 
 
+def test_names_and_their_columns_say_the_same():
+    named = {"treated": 0.6, "variance[school: Intercept]": 0.3, "residual": 0.7}
+    by_name = nw.power(**TRIAL | {"coefficients": None, "variances": None}, values=named, replications=3)
+    assert by_name.table.equals(nw.power(**TRIAL, replications=3).table)
+    assert by_name.table.name.tolist() == ["treated"] * 2
+
+
+def test_a_truth_may_use_names(pupils):
+    fit = nw.lmm("y ~ x + (1 | school)", pupils)
+    truth = Truth(dict(zip(fit.tidy().name, range(4), strict=True)))
+    found = score(Task(0, 1), "", fit, truth, 0, "").estimates
+    expected = {row: (true, *own) for true, (row, own) in enumerate(read_rows(fit.tidy()).items())}
+    np.testing.assert_equal(found, expected)
+
+
+def test_named_estimates_are_relabelled():
+    estimates = {"item[a=1] (class 1)": 0.9, "item[a=1] (class 2)": 0.2, "membership[x] (class 2)": 0.5}
+    returned = nw.Study.Estimates(estimates, posterior=np.array([[0, 1], [1, 0]]))
+    true = {Parameter("a=1", "item", latent_class=1): 0.2, "membership[x] (class 2)": -0.5}
+    found = score(Task(0, 1), "", returned, Truth(true, classes=np.array([1, 2])), 0, "").estimates
+    assert {row[0]: own[:2] for row, own in found.items()} == {"item": (0.2, 0.2), "membership": (-0.5, -0.5)}
+
+
+def test_learnt_bases_keep_the_values_meaning(pupils):
+    fit = nw.lmm("y ~ poly(x, 2) + (1 | school)", pupils)
+    found = nw.power(fit, clusters=400, variances={"school": 0, "residual": 1e-8}, replications=2, workers=1)
+    data, _ = found.study.simulate(clusters=400)
+    assert data.y.to_numpy() == approx(fit.predict(data, effects=False).to_numpy(), abs=1e-3)
+
+
+def test_a_rare_category_may_vanish():
+    rng = np.random.default_rng(1)
+    data, _ = latent_classes.generate(rng, items=6, quality=0.9, clusters=20, size=30, odds=(1, 1), cluster_odds=1)
+    data.loc[0, "y1"] = 2
+    plan = Plan.from_fit(nw.lca([f"y{i}" for i in range(1, 7)], data, classes=2, starts=4), Changes({}, {}))
+    draws = [plan.population.complete(plan.predictors(rng, size=60), rng) for _ in range(5)]
+    assert all(len(new) == 60 and new.index.equals(truth.classes.index) for new, truth in draws)
+
+
+def test_a_design_too_small_to_fit_is_counted():
+    table = nw.power(**TRIAL | {"clusters": 12, "size": [1, 8]}, replications=3).table
+    assert table.failed.tolist() == [3, 0]
+
+
+def test_constraints(pupils):
+    constraints = ["x == `kind[T.b]`", "`kind[T.c]` == 0"]
+    fit = nw.lmm("y ~ x + kind + (1 | school)", pupils, constraints=constraints)
+    run = partial(nw.power, fit, replications=2, workers=1)
+    assert run(values={"x": 2, "kind[T.b]": 2}).table.name.tolist() == ["x", "kind[T.b]"]
+    assert run(values={"x": 2}, options={"constraints": None}).table.tests.tolist() == [2] * 3
+    with pytest.raises(nw.InputError, match="break the constraint 'x =="):
+        run(values={"x": 2})
+    with pytest.raises(nw.InputError, match="constraints fix"):
+        run(terms="kind[T.c]")
+
+
+def test_default_growth_with_changed_shares_and_a_late_origin():
+    data, truth = value_added.generate(np.random.default_rng(4), clusters=30, size=20, mixture=2, effects=4)
+    data = data.assign(y=data.y + 5 * truth.classes[data.student].to_numpy(), time=data.time + 2)
+    formula = "y ~ time + (1 | student) + (time | cluster)"
+    fit = nw.growth(formula, data, person="student", classes=2, starts=truth.classes)
+    values = {"share (class 1)": 0.7, "share (class 2)": 0.3, "variance[cluster: membership]": 0.8}
+    variances = {"cluster": {"Intercept": 0.5, "time": 0.3, "Intercept,time": 0.1}}
+    _, found = assert_recovers(fit, 200, 15, values, variances)
+    assert found["share", None, 1, None, None][:2] == approx((0.7, 0.7), abs=0.05)
+
+
+@pytest.mark.parametrize("options", [{}, {"membership": "~ x", "estimator": "two-step"}])
+def test_changed_shares_and_probabilities(options):
+    rng = np.random.default_rng(1)
+    data, _ = latent_classes.generate(rng, items=6, quality=0.9, clusters=20, size=30, odds=(1, 1), cluster_odds=1)
+    fit = nw.lca([f"y{i}" for i in range(1, 7)], data, classes=3, starts=4, **options)
+    values = {f"share (class {k})": share for k, share in enumerate([0.2, 0.3, 0.5], 1)}
+    values |= {"item[y1=0] (class 1)": 0.4, "item[y1=1] (class 1)": 0.6}
+    _, found = assert_recovers(fit, size=5000, values=values)
+    assert found["share", None, 3, None, None][1] == approx(0.5, abs=0.04)
+    for name in ("share (class 1)", "item[y1=0] (class 1)"):
+        with pytest.raises(nw.InputError, match="sum to 1"):
+            Plan.from_fit(fit, Changes({name: 0.77}, {}))
+
+
+def test_latent_predictors_keep_their_distribution():
+    data, _ = contextual.generate(np.random.default_rng(6), icc_x=0.3, icc_y=0.2, clusters=60, size=10)
+    fit = nw.contextual("y ~ x", data, cluster="cluster", context=["x"])
+    new, _ = assert_recovers(fit, 3000, 10, {"contextual[x]": 3.0})
+    before, after = (nw.lmm("x ~ (1 | cluster)", own, method="ml").tidy().estimate for own in (data, new))
+    assert after.tolist() == approx(before.tolist(), abs=0.03)
+
+
+def test_crossed_units_are_not_resampled():
+    sample = Sample.select(pd.DataFrame({"a": np.arange(6) // 2, "b": np.arange(6) // 3}), ["b"], [("a",)])
+    other = Sample.select(sample.frame, [], [("b",)])
+    with pytest.raises(nw.InputError, match="'a' is not nested in 'b'"):
+        Resampler.of(replace(sample, levels=sample.levels + other.levels))
+
+
 def test_a_formula_with_drawn_predictors_and_a_family():
     def predictors(rng, clusters, size):
         return pd.DataFrame({"g": np.repeat(np.arange(clusters), size), "x": rng.normal(size=clusters * size)})
@@ -225,13 +322,15 @@ def test_a_formula_with_drawn_predictors_and_a_family():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"coefficients": {}}, "no value for the coefficient of treated"),
-        ({"coefficients": {"treat": 1}}, "Did you mean 'treated'"),
+        ({"coefficients": {}}, "no value for `treated`"),
+        ({"coefficients": {"treat": 1}}, "Did you mean `treated`"),
         ({"coefficients": {"treated": np.inf}}, "finite number"),
-        ({"variances": {"school": 1}}, "no value for the residual variance"),
+        ({"variances": {"school": 1}}, "no value for `residual`"),
         ({"variances": {"schol": 1}}, "Did you mean 'school'"),
-        ({"variances": {"school": -1, "residual": 1}}, "not possible"),
+        ({"variances": {"school": -1, "residual": 1}}, "cannot be negative"),
         ({"variances": {"school": 1, "residual": -1}}, "cannot be negative"),
+        ({"values": {"residual": 1}}, "a value twice"),
+        ({"terms": "residual"}, "has no test"),
         ({"terms": Parameter("Intercept", "variance", "school")}, "has no test"),
         ({"data": None}, "needs its predictors"),
         ({"data": lambda rng, n: None}, "cannot be called"),

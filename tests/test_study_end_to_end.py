@@ -29,7 +29,7 @@ def test_weighting_from_the_command_to_its_table(tmp_path):
     where = ["informative=true", "replacement=false", "icc=0.2"]
     run_study("weighting", out=tmp_path, replications=8, where=where, workers=1)
     table = pd.read_csv(tmp_path / "performance.csv")
-    assert table.estimates.tolist() == [8] * 6 * 7
+    assert table.estimates.tolist() == [8] * len(load_study("weighting").methods) * 7
     bias = table.query("block == 'fixed' and term == 'Intercept'").set_index("method").relative_bias
     assert bias[["unweighted", "raw", "cluster", "effective", "pairwise"]].tolist() == approx(
         [0.33, 0, 0, 0, 0], abs=0.07

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats, Ints
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula.design import Column, Design
 from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
@@ -61,6 +61,15 @@ class Freedom(NamedTuple):
     kind: str  # to what, such as the mean, or the logits of the classes
     columns: Floats  # (columns, rows)
     units: Ints | None = None  # each row's unit, if the combination is random and varies between units
+
+
+class Simulation(NamedTuple):
+    """Simulated data, and the classes behind them. Those count from 1, and are in the order of the sample's units."""
+
+    frame: pd.DataFrame
+    classes: Ints | None = None
+    cluster_classes: Ints | None = None
+    references: tuple[int, int] = (1, 1)  # the class and the cluster class that logits are taken against
 
 
 def require_no_class(latent_class: Any) -> None:
@@ -174,6 +183,22 @@ class Model:
 
     def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
         raise NotImplementedError
+
+    def simulation(self, theta: Floats, rng: np.random.Generator) -> Simulation:
+        return Simulation(self.simulate(theta, rng))
+
+    def learnt(self) -> dict[Any, Any]:
+        """What its parameters owe to its data, by the subjects that ``recall`` is asked for."""
+        return {design.terms: design.memory for design in reversed(self.designs)}
+
+    @property
+    def inherits_coordinates(self) -> bool:
+        """Whether it took so much from another model's ``learnt`` that a point means the same in both."""
+        return False
+
+    def reconciled(self, values: Floats, given: Bools, start: Floats) -> Floats:
+        """The table's values after some were ``given``, with those moved that must follow a derived one."""
+        return values
 
     def loglik(self, optimum: Optimum) -> float:
         """With all constants, in the user's units, under the weights as scaled."""

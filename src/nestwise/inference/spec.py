@@ -1,11 +1,13 @@
 """A model as it was asked for, apart from its data."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
+from nestwise.arrays import Floats
 from nestwise.data.formula.terms import parse
 from nestwise.data.survey.description import Survey
 from nestwise.errors import InputError
@@ -84,6 +86,16 @@ class Spec:
     def outcome(self) -> str | None:
         """As the formula has it. Items have none."""
         return parse(self.model).outcome.text if isinstance(self.model, str) else None
+
+    def for_new_data(self) -> Self:
+        """Without what belongs to the fitted data alone. Of a survey, the weights are kept."""
+        kept = ("within_weight", "total_weight", "cluster_weight", "scale")
+        survey = self.survey and Survey(**{name: getattr(self.survey, name) for name in kept})
+        return replace(self, survey=survey, seed=None)
+
+    def placeholder(self, rows: int, rng: np.random.Generator) -> Floats:
+        """An outcome that means nothing, with which a model can be prepared on predictors alone."""
+        return rng.standard_normal(rows)
 
     @property
     def function(self) -> Callable[..., Any]:

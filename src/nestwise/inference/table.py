@@ -84,6 +84,10 @@ def moved(labels: list[Label], values: Floats, se: Floats, margins: Floats) -> F
 
 
 def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
+    return pd.DataFrame(label_columns(found.labels) | tidy_numbers(found, level) | _names(found.labels), copy=False)
+
+
+def tidy_numbers(found: Quantities, level: float = 0.95) -> dict[str, Floats]:
     variance, proportion = within(found.labels, Range.VARIANCE), within(found.labels, Range.PROPORTION)
     boundary = on_boundary(found)
     se = found.se
@@ -93,7 +97,7 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         limits = moved(found.labels, values, se, margins)
         p_value = 2 * special.stdtr(np.minimum(found.df, 1e10), -np.abs(values / se))
-    numbers = {
+    return {
         "estimate": values,
         "se": se,
         "df": np.where(np.isfinite(found.df) & np.isfinite(se), found.df, np.nan),
@@ -101,7 +105,6 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
         "upper": limits[1],
         "p_value": np.where(variance | proportion, np.nan, p_value),
     }
-    return pd.DataFrame(label_columns(found.labels) | numbers | _names(found.labels), copy=False)
 
 
 def tidy_draws(labels: list[Label], draws: Floats, level: float) -> pd.DataFrame:

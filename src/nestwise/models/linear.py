@@ -208,7 +208,8 @@ def with_outcome(sample: Sample, formula: Formula, y: Floats) -> pd.DataFrame:
     """The frame with a new outcome. A computed outcome becomes a column named as the formula writes it."""
     outcome = formula.outcome
     stale = set(outcome.variables) - set(formula.predictors) - {outcome.text}
-    return sample.frame.assign(**{outcome.text: sample.columns.scatter(y)}).drop(columns=list(stale), errors="ignore")
+    frame = sample.frame.assign(**{outcome.text: sample.columns.scatter(y)})
+    return frame.drop(columns=list(stale), errors="ignore") if stale else frame
 
 
 def outcome_of(formula: Formula, data: Any) -> Expression:

@@ -39,7 +39,8 @@ class Exhibit:
         from matplotlib import rc_context
 
         try:
-            figure, out = draw(), io.BytesIO()
+            figure = draw()
+            out = io.BytesIO()
         except InputError as error:
             return cls(f"A figure is left out. {error}")
         # Text stays text, for the browser to set: its fonts cover scripts that matplotlib's do not.

@@ -160,7 +160,8 @@ def _spreads(rows: pd.DataFrame, wording: Wording) -> dict[str, list[float]]:
     classes = [None if pd.isna(own) else own for own in rows["latent_class"]]
     keys = list(zip(rows["group"], rows["term"].fillna(""), classes, strict=True))
     values = dict(zip(keys, rows["estimate"], strict=True))
-    sds, correlations = [], []
+    sds = []
+    correlations = []
     for (group, term, latent_class), value in zip(keys, rows["estimate"], strict=True):
         pair = wording.pairs.get(term, ())
         product = np.prod([values[group, effect, latent_class if own is None else own] for effect, own in pair])

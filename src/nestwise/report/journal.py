@@ -63,7 +63,8 @@ class Journal(Summary):
         return "\n".join([*lines, rule, Summary("", notes=self.notes).text()])
 
     def _html(self) -> str:
-        rule, span = "border-top:1px solid", 1 + 2 * len(self.models)
+        rule = "border-top:1px solid"
+        span = 1 + 2 * len(self.models)
         heads = "".join(
             f'<th scope="col" colspan="2" style="text-align:center">{escape(model)}</th>' for model in self.models
         )

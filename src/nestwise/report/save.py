@@ -20,7 +20,9 @@ from nestwise.text import visible
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_NAME_LENGTH = 1_048_576, 16_384, 31
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
+_SHEET_NAME_LENGTH = 31
 _SHEET_INTEGER = 10**15  # spreadsheets keep 15 digits
 
 

@@ -12,7 +12,8 @@ import pandas as pd
 
 from nestwise.text import printable, visible
 
-WIDTH, WIDEST = 100, 140  # of prose, and of a table
+WIDTH = 100  # of prose
+WIDEST = 140  # of a table
 CRITERIA = ("aic", "aic3", "aicc", "caic", "bic", "bic_clusters", "sabic")
 
 

@@ -48,11 +48,15 @@ class BayesFit(Result, Generic[M]):
     def prior(self) -> str:
         return self.posterior.variance_prior.text
 
+    @property
+    def point(self) -> Floats:
+        return np.median(self.posterior.theta, axis=0)
+
     @cached_property
     def loglik(self) -> float:
         """At the posterior median of the coordinates."""
         with computing():
-            return self.model.loglik_at(np.median(self.posterior.theta, axis=0))
+            return self.model.loglik_at(self.point)
 
     @property
     def n_params(self) -> int:
@@ -125,7 +129,7 @@ class BayesFit(Result, Generic[M]):
     def predict(self, data: Any = None, **options: Any) -> Any:
         """Predictions at the posterior median of the parameters."""
         with computing():
-            return self._predicted(self.model, np.median(self.posterior.theta, axis=0), data, options)
+            return self._predicted(self.model, self.point, data, options)
 
     def simulate(self, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
         """Data from the posterior predictive distribution, for new clusters."""

@@ -98,6 +98,9 @@ class Fit(Result, Generic[M]):
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         return table.tidy(self.quantities, level)
 
+    def tidy_numbers(self) -> dict[str, Floats]:
+        return table.tidy_numbers(self.quantities)
+
     def covariance(self) -> pd.DataFrame:
         """The covariance matrix of the estimates. Its rows and columns are those of ``tidy()``, by name."""
         rows = self.tidy()
@@ -134,10 +137,14 @@ class Fit(Result, Generic[M]):
             return parts[0]
         return parts[0] * 0 + np.mean(parts, axis=0)  # the mean, under the labels of the first
 
+    @property
+    def point(self) -> Floats:
+        return self.estimates[0].optimum.theta
+
     def simulate(self, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
         """The model's columns, with outcomes drawn anew from the fit, for new clusters and persons."""
         with computing():
-            return self.model.simulate(self.estimates[0].optimum.theta, np.random.default_rng(seed))
+            return self.model.simulate(self.point, np.random.default_rng(seed))
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:

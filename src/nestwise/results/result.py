@@ -43,6 +43,11 @@ class Result(Printable):
         raise NotImplementedError
 
     @property
+    def point(self) -> Floats:
+        # The estimate in the coordinates of ``model``: the first data set's maximum, or the posterior median.
+        raise NotImplementedError
+
+    @property
     def sample(self) -> Sample:
         return self.model.sample
 

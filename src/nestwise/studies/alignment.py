@@ -59,7 +59,8 @@ def match(true: Any, posterior: Any, declared: int) -> Match:
     """
     from scipy.optimize import linear_sum_assignment
 
-    probabilities, labels = paired(true, posterior, "classes"), np.asarray(true)
+    probabilities = paired(true, posterior, "classes")
+    labels = np.asarray(true)
     if labels.dtype.kind not in "iu" or labels.min() < 1:
         raise InputError("True classes must be whole numbers counted from 1.")
     if probabilities.ndim != 2:
@@ -67,8 +68,10 @@ def match(true: Any, posterior: Any, declared: int) -> Match:
     used = np.isfinite(probabilities).all(axis=1)
     if not used.any():
         raise InputError("The posterior has no finite row.")
-    probabilities, labels = probabilities[used], labels[used] - 1
-    classes, estimated = max(declared, int(labels.max()) + 1), probabilities.shape[1]
+    probabilities = probabilities[used]
+    labels = labels[used] - 1
+    classes = max(declared, int(labels.max()) + 1)
+    estimated = probabilities.shape[1]
     rows, columns = linear_sum_assignment(np.eye(classes)[labels].T @ probabilities, maximize=True)
     true_label = np.full(estimated, -1)
     true_label[columns] = rows
@@ -84,7 +87,8 @@ def relabel(
     Without a covariance, a logit that becomes a difference of two estimates has no standard error.
     """
     label = {old: new for new, old in enumerate(order, 1)}
-    keys, values = list(rows), list(rows.values())
+    keys = list(rows)
+    values = list(rows.values())
     sums: dict[Key, dict[int, int]] = {}  # each new row, as signs on the positions of old rows
     logits: dict[Key, dict[int, int]] = defaultdict(dict)
     for position, key in enumerate(keys):

@@ -24,7 +24,8 @@ def anova(table: pd.DataFrame, outcome: str, factors: Sequence[str]) -> Table:
     coded = {name: found for name, found in coded.items() if len(found[1]) > 1}
     if not coded:
         raise InputError("No factor varies in these results. Run more conditions, or select fewer.")
-    names, shape = list(coded), tuple(len(levels) for _, levels in coded.values())
+    names = list(coded)
+    shape = tuple(len(levels) for _, levels in coded.values())
     cell = np.ravel_multi_index([codes for codes, _ in coded.values()], shape)
     y = table[outcome].to_numpy(float, na_value=np.nan)
     sizes = np.bincount(cell[np.isfinite(y)], minlength=np.prod(shape))
@@ -53,7 +54,8 @@ def anova(table: pd.DataFrame, outcome: str, factors: Sequence[str]) -> Table:
         rows[-1] = ("error", *rows[-1][1:])
 
     result = pd.DataFrame(rows, columns=["term", "df", "sum_of_squares"])
-    mean_square, error = result.sum_of_squares / result.df, result.term == "error"
+    mean_square = result.sum_of_squares / result.df
+    error = result.term == "error"
     result["F"] = (mean_square / mean_square.iloc[-1]).where(~error & error.any())
     result["p_value"] = fdtrc(result.df, result.df.iloc[-1], result.F)
     result["eta_squared"] = result.sum_of_squares / result.sum_of_squares.sum()

@@ -35,8 +35,12 @@ class Design:
         for name in select:
             if name not in methods:
                 raise unknown("method", name, methods)
-        self.generate, self.methods, self.grid = generate, dict(methods), Grid(conditions)
-        self.seed, self.select, self.timeout = whole("seed", seed, least=0), list(select), timeout
+        self.generate = generate
+        self.methods = dict(methods)
+        self.grid = Grid(conditions)
+        self.seed = whole("seed", seed, least=0)
+        self.select = list(select)
+        self.timeout = timeout
         self._identities = [identity(cell) for cell in self.grid.cells]
         factors = list(self.grid.factors)
         self._generator_takes = _arguments("The generator", generate, "rng", factors)
@@ -47,13 +51,15 @@ class Design:
 
     def simulate(self, task: Task) -> Any:
         """Whatever the generator returns for this replication."""
-        stream, cell = self._stream(task), self.grid.cells[task.condition]
+        stream = self._stream(task)
+        cell = self.grid.cells[task.condition]
         stream.seed_globals()
         return self.generate(stream.rng(), **{name: cell[name] for name in self._generator_takes})
 
     def fit(self, task: Task, method: str, data: Any, truth: Truth) -> Any:
         """Whatever the method returns for this replication."""
-        stream, takes = self._stream(task, method), self._method_takes[method]
+        stream = self._stream(task, method)
+        takes = self._method_takes[method]
         offered = {**self.grid.cells[task.condition], "seed": stream.seed, "truth": truth}
         if "rng" in takes:
             offered["rng"] = stream.rng()

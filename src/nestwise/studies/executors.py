@@ -62,7 +62,8 @@ class _Roll:
     """Which workers a scheduler has. They may come and go during a run."""
 
     def __init__(self, client: Any, on_death: Callable[[str], None]) -> None:
-        self.client, self.on_death = client, on_death
+        self.client = client
+        self.on_death = on_death
         self.threads: dict[str, int] = {}
         self.called = -float("inf")
 
@@ -77,4 +78,5 @@ class _Roll:
         present = self.client.nthreads()
         for address in self.threads.keys() - present.keys():
             self.on_death(f"The Dask worker at {address} left during the run.")
-        self.threads, self.called = present, time.monotonic()
+        self.threads = present
+        self.called = time.monotonic()

@@ -90,7 +90,8 @@ class _Walk:
         yield from (function.__defaults__, function.__kwdefaults__, function.__closure__, vars(function))
 
     def own_function(self, function: FunctionType) -> Iterator[Any]:
-        names, tree = function.__globals__, source.definition(function)
+        names = function.__globals__
+        tree = source.definition(function)
         words = {word for code in source.nested(function.__code__) for word in code.co_names}
         if tree:
             yield ast.dump(tree)
@@ -207,7 +208,8 @@ def _is_own_spec(spec: ModuleSpec) -> bool:
 
 def _own_specs(name: str) -> Iterator[ModuleSpec]:
     """The user's packages and module along a dotted name, found without importing them."""
-    parts, folders = name.split("."), None
+    parts = name.split(".")
+    folders = None
     for depth in range(1, len(parts) + 1):
         prefix = ".".join(parts[:depth])
         spec = getattr(sys.modules.get(prefix), "__spec__", None) or PathFinder.find_spec(prefix, folders)

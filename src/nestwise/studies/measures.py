@@ -78,10 +78,13 @@ def parameter_measures(table: Floats, tests_zero: bool) -> dict[str, float]:
     """`MEASURES` with their errors, from rows of truth, estimate, se, lower, upper and p-value."""
     true_value = _truth(table[:, 0])
     truth, estimate, se, lower, upper, _ = (table := table[np.isfinite(table[:, 1])]).T
-    n, error = len(estimate), estimate - truth
+    n = len(estimate)
+    error = estimate - truth
     interval = ~np.isnan(lower) & ~np.isnan(upper)
     rejected, tested = rejections(table[:, 1:], tests_zero)
-    bias, mse, mean_se = mean(error), mean(error**2), mean(se)
+    bias = mean(error)
+    mse = mean(error**2)
+    mean_se = mean(se)
     sd = _sd(estimate if np.isnan(truth).any() else error)
     se_ratio = mean_se.over(sd)
     measures = {
@@ -109,7 +112,8 @@ def parameter_measures(table: Floats, tests_zero: bool) -> dict[str, float]:
 
 def effect_measures(bias: Floats, mse: Floats) -> dict[str, Measure]:
     """RMSE and SD of the errors in cluster effects, from each replication's mean and mean square."""
-    first, second = mean(bias), mean(mse)
+    first = mean(bias)
+    second = mean(mse)
     variance = max(second.value - first.value**2, 0)
     spread = Measure(variance, second.influence - 2 * first.value * first.influence)
     return {"effect_rmse": second.root(), "effect_sd": spread.root()}
@@ -121,7 +125,8 @@ def quintile_kappa(true: Floats, estimated: Floats) -> float:
     Tied true values share the quintile of their middle rank, and the estimates are ranked into groups of
     the same sizes. Tied estimates are spread evenly over the places they share.
     """
-    n, quintiles = len(true), np.arange(5)
+    n = len(true)
+    quintiles = np.arange(5)
     _, codes, counts = np.unique(true, return_inverse=True, return_counts=True)
     group = (5 * (2 * np.cumsum(counts) - counts) // (2 * n))[codes]
     distance = np.abs(quintiles - np.sort(group)[:, None])  # (places, true quintile)

@@ -12,16 +12,22 @@ from typing import Any
 
 import numpy as np
 
-import nestwise as nw
-from nestwise.errors import InputError, unknown
-from nestwise.options import at_least, checked
+from nestwise.errors import InputError
+from nestwise.inference.spec import Spec
+from nestwise.models import driver
+from nestwise.models.glmm.spec import GlmmSpec
+from nestwise.models.lmm.spec import LmmSpec
+from nestwise.options import at_least, check_keywords, checked
+from nestwise.registry import model_function
+from nestwise.results.bayes import BayesFit
 from nestwise.results.result import Result
 from nestwise.studies.design import data_and_truth
-from nestwise.studies.planning.plan import Call, Plan, Population, analysis_of
+from nestwise.studies.planning.changes import Changes
+from nestwise.studies.planning.plan import Plan
+from nestwise.studies.planning.population import Population
 from nestwise.studies.planning.resampling import Resampler
 from nestwise.studies.planning.result import Power
-from nestwise.studies.planning.values import Values
-from nestwise.studies.records import Key, Parameter, Truth, key
+from nestwise.studies.records import Estimates, Key, Parameter, Truth, counterpart, key, name_of, parameter
 from nestwise.studies.study import Study
 from nestwise.vocabulary import COEFFICIENTS
 
@@ -34,6 +40,7 @@ def power(
     clusters: int | list[int] | None = None,
     size: int | list[int] | None = None,
     terms: str | Parameter | list[Any] | None = None,
+    values: dict[Any, float] | None = None,
     coefficients: dict[Any, float] | None = None,
     variances: dict[str, float | dict[str, float]] | None = None,
     analysis: Any = None,
@@ -60,9 +67,11 @@ def power(
         The numbers of members in a cluster: its persons, or in three levels its middle units. By default each
         keeps its own. In a model without clusters, the numbers of persons.
     terms
-        What to test: terms, or `Study.Parameter` rows. By default every coefficient but the intercepts.
+        What to test: names in tidy(), or terms. By default every coefficient but the intercepts.
+    values
+        True values of any parameters, by their names in tidy(). They replace a fit's estimates.
     coefficients
-        True values by term or `Study.Parameter`. They replace a fit's estimates.
+        The same, as in {"treated": 0.5}.
     variances
         True variances, as in {"school": 0.2, "residual": 0.8} or {"school": {"Intercept": 0.2, "x": 0.05}}.
     analysis
@@ -85,30 +94,39 @@ def power(
     if not 0 < alpha < 1:
         raise InputError(f"alpha must lie between 0 and 1, as in 0.05, not {alpha}.")
     grid = {name: _levels(name, given) for name, given in (("clusters", clusters), ("size", size)) if given is not None}
-    options, names = options or {}, None if terms is None else terms if isinstance(terms, list) else [terms]
-    pilot = partial(_call, rng=np.random.default_rng(0), levels={name: max(own) for name, own in grid.items()})
-    change = partial(Values.changed, coefficients=coefficients or {}, variances=variances or {})
+    options = options or {}
+    if misplaced := options.keys() & {"data", "formula", "items"}:
+        raise InputError(f"{min(misplaced)!r} is no option. Give power() the model and its data, or an analysis.")
+    names = terms if terms is None or isinstance(terms, list) else [terms]
+    largest = {name: max(own) for name, own in grid.items()}
+    changes = Changes({**(coefficients or {}), **(values or {})}, variances or {})
     plan: Plan | None = None
     if isinstance(model, str):
-        plan = Plan.from_formula(model, data, pilot, options, change)
+        pilot = _pilot(data, largest) if callable(data) else None
+        plan = Plan.from_formula(_regression(model, options), data, pilot, changes)
     elif data is not None:
         raise InputError("data goes with a formula. A fit or a generating function brings its own.")
     elif isinstance(model, Result):
-        plan = Plan.from_fit(model, change)
+        plan = Plan.from_fit(model, changes)
     elif not callable(model):
         raise InputError(f"The model is a {type(model).__name__}. Give a fit, a formula or a generating function.")
-    elif coefficients or variances:
-        raise InputError("A generating function sets its own parameters. Leave out coefficients and variances.")
+    elif values or coefficients or variances:
+        raise InputError("A generating function sets its own parameters. Leave out values, coefficients and variances.")
 
+    refitted = _refitted(analysis, plan.population.spec if plan else None, options)
     if plan:
         grid = _completed(grid, plan.predictors)
-        tested = _tested(plan.values, names)
+        fixed = plan.fixed_by(refitted.constraints) if refitted and analysis is None else set()
+        rows = None if names is None else [row for name in names for row in plan.rows(name)]
+        tested = _tested(plan.truth, rows, fixed)
         generate = partial(_from_plan, predictors=plan.predictors, population=plan.population, tested=tested)
     else:
-        stated = {key(name): float(value) for name, value in _with_truth(pilot(model))[1].parameters.items()}
-        tested = _tested(Values({key(name): math.nan for name in names or ()} | stated), names)
+        stated = {key(name): float(value) for name, value in _with_truth(_pilot(model, largest))[1].parameters.items()}
+        rows = None if names is None else [row for name in names for row in _stated_rows(name, stated)]
+        tested = _tested(stated, rows, set())
         generate = partial(_from_function, function=model, tested=tested)
-    method, described = _analysis(analysis, plan.call if plan else None, options, alpha)
+    method = partial(_refit, spec=refitted, alpha=alpha) if refitted else analysis
+    described = str(refitted) if refitted else getattr(analysis, "__name__", "your own function")
     study = Study(generate, conditions=grid, methods={"analysis": method}, replications=replications, seed=seed)
     study.simulate(**study.conditions[0])  # a fault in the generator is better raised than counted
     facts = [("Analysis", described), ("Test", f"two-sided, at {alpha:g}"), ("Seed", str(seed))]
@@ -136,34 +154,50 @@ def _completed(grid: dict[str, list[int]], predictors: Any) -> dict[str, list[in
     return {"size": [len(predictors.rows) - 1]} | grid
 
 
-def _tested(values: Values, names: list[Any] | None) -> dict[Key, float]:
-    rows = [row for row in values.table if row[0] in COEFFICIENTS and row[4] != "Intercept"]
-    rows = rows if names is None else [row for name in names for row in values.named(name)]
+def _stated_rows(name: Any, stated: Mapping[Key, float]) -> list[Key]:
+    """A term stands for all its coefficients in a generating function's truth. A parameter may also have no truth."""
+    coefficients = [row for row in stated if row[0] in COEFFICIENTS and row[4] == name]
+    return coefficients or [counterpart(key(name), stated) or key(name)]
+
+
+def _tested(truth: Mapping[Key, float], rows: list[Key] | None, fixed: set[Key]) -> dict[Key, float]:
+    if rows is None:
+        rows = [row for row in truth if row[0] in COEFFICIENTS and row[4] != "Intercept" and row not in fixed]
     if not rows:
         raise InputError("There is no coefficient to test. Name one in terms, or give the model a predictor.")
-    if untestable := [row[0] for row in rows if row[0] in ("variance", "residual") and "," not in (row[4] or "")]:
-        raise InputError(f"A {untestable[0]} row has no test in tidy(), so it has no power. Test a coefficient.")
-    return {row: values.table[row] for row in rows}
+    for row in rows:
+        if row in fixed:
+            raise InputError(f"The constraints fix `{name_of(row)}`, so it has no test. Leave it out of terms.")
+        if row[0] in ("variance", "residual") and "," not in (row[4] or ""):
+            raise InputError(f"A {row[0]} row has no test in tidy(), so it has no power. Test a coefficient.")
+    return {row: truth.get(row, math.nan) for row in rows}
 
 
-def _analysis(
-    analysis: Any, call: Call | None, options: dict[str, Any], alpha: float
-) -> tuple[Callable[..., Any], str]:
-    """The study's method, and its description."""
+def _regression(formula: str, options: dict[str, Any]) -> Spec:
+    """The model that a formula alone stands for."""
+    kind = GlmmSpec if "family" in options else LmmSpec
+    return kind.of(kind.defaults() | check_keywords(model_function(kind.name), options) | {"formula": formula})
+
+
+def _refitted(analysis: Any, spec: Spec | None, options: dict[str, Any]) -> Spec | None:
+    """The model to fit to each data set, unless the analysis is the user's own function."""
     if callable(analysis):
-        return analysis, getattr(analysis, "__name__", "your own function")
-    if isinstance(analysis, str) and (call is None or isinstance(call.model, str)):
-        call = replace(call, model=analysis) if call else Call(nw.glmm if "family" in options else nw.lmm, analysis, {})
-    elif analysis is not None or call is None:
+        return None
+    if spec is None and isinstance(analysis, str):
+        return _regression(analysis, options)
+    if spec is None or not (analysis is None or (isinstance(analysis, str) and isinstance(spec.model, str))):
         raise InputError("Give as analysis a function that fits one data set, or for a regression its formula.")
-    known = list(signature(call.function).parameters)[2:]
-    for name in options.keys() - set(known):
-        raise unknown(f"option of {call.function.__name__}() named", name, known)
-    call = replace(call, options={**call.options, **options})
-    return analysis_of(call, alpha), str(call)
+    return replace(spec, model=analysis or spec.model, **check_keywords(spec.function, options))
 
 
-def _call(function: Callable[..., Any], rng: np.random.Generator, levels: Mapping[str, int]) -> Any:
+def _refit(data: Any, seed: int, spec: Spec, alpha: float) -> Any:
+    fit = driver.fit(replace(spec, seed=seed), data)
+    return Estimates(fit.tidy(1 - alpha), fit=fit) if isinstance(fit, BayesFit) else fit
+
+
+def _pilot(function: Callable[..., Any], levels: Mapping[str, int]) -> Any:
+    """A first call of the user's function."""
+    rng = np.random.default_rng(0)
     try:
         signature(function).bind(rng, **levels)
     except TypeError as error:
@@ -196,4 +230,4 @@ def _from_function(
 
 
 def _stating(truth: Truth, values: Mapping[Key, float]) -> Truth:
-    return replace(truth, parameters={Parameter(row[4], *row[:4]): value for row, value in values.items()})
+    return replace(truth, parameters={parameter(row): value for row, value in values.items()})

@@ -44,7 +44,8 @@ _SAVED = ("performance", "scores", "selection", "counts", "failures")
 def check_folder(folder: Path) -> None:
     """Refuse a folder in which a study's table would replace some other file, such as its data."""
     for name in _SAVED:
-        path, columns = folder / f"{name}.csv", {"method", COLUMNS[name][-1]}
+        path = folder / f"{name}.csv"
+        columns = {"method", COLUMNS[name][-1]}
         if path.exists() and not (path.is_file() and columns <= _header(path)):
             raise InputError(f"{path} is not a study's table, and would be replaced. Choose another folder.")
 
@@ -69,7 +70,8 @@ class Results(Printable):
         for status in use:
             if status not in STATUSES:
                 raise unknown("status", status, STATUSES)
-        self.folder, self.use = Path(folder), tuple(use)
+        self.folder = Path(folder)
+        self.use = tuple(use)
         with store.reading(self.folder) as db:
             self._design = store.stored_design(db)
         self._grid = Grid(dict(self._design["conditions"]))
@@ -118,7 +120,8 @@ class Results(Printable):
         if measure in MEASURES:
             table = self.performance(**levels)
         else:
-            table, where = self.scores(**levels), {"group": None} | where
+            table = self.scores(**levels)
+            where = {"group": None} | where
             if measure not in set(table.measure):
                 raise unknown("measure", measure, [*MEASURES, *table.measure.unique()])
             table = table[table.measure == measure].rename(columns={"value": measure})
@@ -145,7 +148,8 @@ class Results(Printable):
         """Write the tables into the folder as CSV files."""
         check_folder(self.folder)
         for name in _SAVED:
-            table, path = getattr(self, name)(), self.folder / f"{name}.csv"
+            table = getattr(self, name)()
+            path = self.folder / f"{name}.csv"
             if len(table) or name == "performance":
                 write_atomically(path, csv_text(table))
 
@@ -159,7 +163,8 @@ class Results(Printable):
             ("Replications", " to ".join(f"{size:,}" for size in sizes)),
             ("Seed", str(self._design["seed"])),
         )
-        sections, notes = [Section("Fits", fits)], self._notes(fits)
+        sections = [Section("Fits", fits)]
+        notes = self._notes(fits)
         if len(counts) <= _PRINTED_ROWS and 0 < len(table := self.performance()) <= _PRINTED_ROWS:
             table = table[[*self._grid.factors, "method", *KEY, *_PRINTED]].dropna(axis=1, how="all")
             sections.append(Section("Performance", table, "All measures are in performance()."))

@@ -27,6 +27,18 @@ def read_rows(parameters: Any) -> Rows:
     )
 
 
+def rows_of_fit(fit: Any) -> Rows:
+    """``tidy()`` as rows. Its frame is skipped, which would take a twentieth of a small model's time."""
+    if not hasattr(type(fit), "tidy_numbers"):
+        return read_rows(fit.tidy())
+    numbers = fit.tidy_numbers()
+    keys = [
+        (*label.key[:2], _class(label.latent_class), _class(label.cluster_class), label.term)
+        for label in fit.quantities.labels
+    ]
+    return dict(zip(keys, zip(*(numbers[name].tolist() for name in ROW), strict=True), strict=True))
+
+
 def wald(estimate: float, se: float) -> tuple[float, ...]:
     """A row with the normal 95% interval and the two-sided test of zero."""
     p_value = math.erfc(abs(estimate / se) / math.sqrt(2)) if se > 0 else math.nan

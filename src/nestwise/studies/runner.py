@@ -39,7 +39,8 @@ class Backlog:
         self._seconds: dict[int, float] = {}
 
     def take(self, slots: int) -> list[Task]:
-        batch, seconds = [], 0.0
+        batch = []
+        seconds = 0.0
         limit = min(BATCH_LIMIT, self.left // (4 * slots))  # small at the end, so that workers end together
         for task in self._tasks:
             batch.append(task)

@@ -9,8 +9,8 @@ import numpy as np
 from nestwise.errors import InputError
 from nestwise.studies.alignment import LEVELS, match, paired, relabel
 from nestwise.studies.measures import quintile_kappa
-from nestwise.studies.records import Estimates, Outcome, Rows, Scores, Task, Truth, key
-from nestwise.studies.rows import read_rows
+from nestwise.studies.records import Estimates, Key, Outcome, Rows, Scores, Task, Truth, counterpart, key
+from nestwise.studies.rows import read_rows, rows_of_fit
 
 ENTROPIES = ("entropy", "cluster_entropy")  # among a fit's criteria, but lower is not better
 
@@ -31,10 +31,19 @@ def score(task: Task, method: str, returned: Any, truth: Truth, seconds: float, 
         status,
         seconds,
         " ".join([*map(str, notes), warning]).strip(),
-        {name: (value, *rows[name]) for name, value in true.items() if name in rows},
+        _beside_truth(rows, true),
         scores,
         {str(name): float(value) for name, value in found.criteria.items() if value is not None},
     )
+
+
+def _beside_truth(rows: Rows, true: Mapping[Key, float]) -> Rows:
+    """A parameter that only one side gives by its name is kept under the other's columns."""
+    kept = {}
+    for name, value in true.items():
+        if row := counterpart(name, rows):
+            kept[row if name[0] == "fixed" else name] = (value, *rows[row])
+    return kept
 
 
 def _estimates(returned: Any) -> Estimates:
@@ -58,7 +67,8 @@ def _estimates(returned: Any) -> Estimates:
 
 def _aligned(found: Estimates, truth: Truth, true: Mapping[Any, float]) -> tuple[Rows, Scores]:
     """All estimates in the true labels, and the accuracy of modal assignment at each level."""
-    fit, rows = found.fit, read_rows(found.parameters)
+    fit = found.fit
+    rows = read_rows(found.parameters)
     covariance = None if found.covariance is None else np.asarray(found.covariance, float)
     if covariance is not None and covariance.shape != (len(rows), len(rows)):
         raise InputError(f"The covariance is {covariance.shape}. Give a row and a column per parameter.")
@@ -84,14 +94,15 @@ def _aligned(found: Estimates, truth: Truth, true: Mapping[Any, float]) -> tuple
             labels |= {f"{level.prefix}order": matched.order, f"{level.prefix}reference": reference}
             rows, covariance = relabel(rows, covariance, level, matched.order, reference)
     if fit is not None:
-        rows = read_rows((fit.relabel(**labels) if labels else fit).tidy()) | rows
+        rows = rows_of_fit(fit.relabel(**labels) if labels else fit) | rows
     for level in unmatched:  # these classes are not the true ones, whatever their numbers
         rows = {name: row for name, row in rows.items() if name[level.column] is None}
     return rows, scores
 
 
 def _effect_scores(truth: Truth, effects: Any) -> Scores:
-    estimated, true = paired(truth.effects, effects, "effects"), np.asarray(truth.effects, float)
+    estimated = paired(truth.effects, effects, "effects")
+    true = np.asarray(truth.effects, float)
     used = np.isfinite(estimated)
     if not used.any():
         return {}

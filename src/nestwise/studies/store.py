@@ -42,7 +42,9 @@ class Writer:
 
     def __init__(self, connection: sqlite3.Connection, folder: Path, design: Design) -> None:
         """Records the design in a store without results, and otherwise insists that it is unchanged."""
-        self._db, self.folder, self._cells = connection, folder, design.grid.cells
+        self._db = connection
+        self.folder = folder
+        self._cells = design.grid.cells
         self._parameters = {key: number for number, key in parameters(connection).items()}
         self._record = {name: json.dumps(value) for name, value in design.record().items()}
         self._code = {name: json.dumps(value) for name, value in design.fingerprints().items()}
@@ -120,7 +122,10 @@ class Writer:
         return sum(self._db.execute(query, (c, replications)).fetchall()[0][0] for c in conditions)
 
     def add(self, outcomes: list[Outcome], deaths: list[str]) -> None:
-        fits, estimates, scores, criteria = [], [], [], []
+        fits = []
+        estimates = []
+        scores = []
+        criteria = []
         with self._db:
             for outcome in outcomes:
                 fit = (*outcome.task, outcome.method)

@@ -32,7 +32,8 @@ class Stream:
 @contextmanager
 def globals_restored() -> Iterator[None]:
     """Leave the global generators as they were."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    python_state = random.getstate()
     try:
         yield
     finally:

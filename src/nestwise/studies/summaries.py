@@ -18,7 +18,9 @@ class Cell:
     """Reads one condition. Only fits whose status is in `use` enter the measures."""
 
     def __init__(self, db: sqlite3.Connection, condition: int, methods: list[str], use: Sequence[str]) -> None:
-        self.db, self.condition, self.use = db, condition, use
+        self.db = db
+        self.condition = condition
+        self.use = use
         query = "SELECT method, status, count(*) FROM fits WHERE condition = ? GROUP BY 1, 2"
         found = Counter({(method, status): n for method, status, n in db.execute(query, (condition,))})
         self.statuses = {method: {s: found[method, s] for s in STATUSES} for method in methods if found}
@@ -78,7 +80,8 @@ class Cell:
             complete = (table < math.inf).all(axis=1)
             for position, method in enumerate(candidates):
                 chosen = table.argmin(axis=1) == position
-                rate, lenient = mean(chosen[complete]), mean(chosen)
+                rate = mean(chosen[complete])
+                lenient = mean(chosen)
                 yield {
                     "method": method,
                     "criterion": criterion,

@@ -49,7 +49,8 @@ class Supervisor:
     def run(self, tasks: list[Task]) -> Report:
         """Fit every method to every task. A fit that loses its process gets one more try."""
         fits = [(task, method) for task in tasks for method in self.job.methods]
-        report, suspect = Report(), None
+        report = Report()
+        suspect = None
         outcomes = report.outcomes
         while len(outcomes) < len(fits):
             self._start()
@@ -61,7 +62,8 @@ class Supervisor:
                     outcomes += self._receive(self.job.timeout)
                     started = time.perf_counter()
             except (EOFError, OSError) as error:
-                fit, seconds = fits[len(outcomes)], time.perf_counter() - started
+                fit = fits[len(outcomes)]
+                seconds = time.perf_counter() - started
                 code = self._stop()
                 if isinstance(error, TimeoutError):
                     message = f"Stopped after {self.job.timeout} s."

@@ -65,7 +65,8 @@ def _bursts(design: Design, fits: list[tuple[Task, str]], seconds: float) -> Ite
             held.append(found)
             if time.perf_counter() - started >= seconds or (task, method) == fits[-1]:
                 yield [found if isinstance(found, Outcome) else found() for found in held]
-                held, started = [], time.perf_counter()
+                held = []
+                started = time.perf_counter()
 
 
 def _replicate(design: Design, task: Task, methods: list[str]) -> Iterator[Outcome | partial[Outcome]]:
@@ -86,7 +87,8 @@ def _replicate(design: Design, task: Task, methods: list[str]) -> Iterator[Outco
         except (Exception, SystemExit) as error:
             yield Outcome.failure(task, method, "error", time.perf_counter() - started, _describe(error))
             continue
-        seconds, warning = time.perf_counter() - started, _describe(caught[0].message) if caught else ""
+        seconds = time.perf_counter() - started
+        warning = _describe(caught[0].message) if caught else ""
         later = partial(_score, task, method, returned, truth, seconds, warning)
         # Our own fits are immutable. Anything else might be overwritten by the next fit, so cannot wait.
         immutable = type(returned).__module__.startswith("nestwise.") and not isinstance(returned, Estimates)

@@ -15,6 +15,7 @@ from nestwise.data.formula.factors import Coded, Evaluated, Piece, contrasted
 from nestwise.data.formula.interactions import gaps, overlaps
 from nestwise.data.formula.terms import RandomTerm, Term, term_name, variables
 from nestwise.data.frame import Columns
+from nestwise.data.learnt import recall
 from nestwise.errors import InputError, some
 from nestwise.notes import Code, Note
 
@@ -116,7 +117,7 @@ class Recipe:
     @classmethod
     def learn(cls, terms: tuple[Term, ...], columns: Columns, incomplete: bool = False) -> "Recipe":
         """On the fitted rows."""
-        recipe = cls(terms, columns, {}, incomplete)
+        recipe = cls(terms, columns, dict(recall(columns.frame, terms) or {}), incomplete)
         names = recipe.design.names
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)

@@ -1,7 +1,7 @@
 """Dividing a formula's columns into those that are modelled jointly with the outcome, and those that are given."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from nestwise.data.formula.expressions import Expression
 from nestwise.data.formula.terms import Formula, Group
 from nestwise.data.frame import Columns
 from nestwise.data.groupings import Level
+from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.engine.moments.variables import Variables
 from nestwise.errors import InputError, some
@@ -51,6 +52,8 @@ class Joint:
     @classmethod
     def prepare(cls, formula: Formula, sample: Sample, context: tuple[str, ...], one_unit: bool) -> "Joint":
         """``one_unit`` measures all modelled predictors alike, as a prior in the user's units needs."""
+        if known := recall(sample.frame, Joint):
+            return known.on(sample, _where_present(sample.columns, outcome_of(formula, sample.frame)))
         level = sample.levels[0]
         outcome = outcome_of(formula, sample.frame)
         design, matrix = Design.learn(formula.fixed, sample.columns, incomplete=True)
@@ -99,20 +102,26 @@ class Joint:
 
     def recode(self, data: Any, group: Group) -> tuple[Sample, Variables]:
         """New data, without their outcome. Only after FIML may a row lack a predictor, and only a modelled one."""
-        old = self.variables
         tying = [other for tie in self.ties.values() for other in tie.slopes]
         required = (*self.complete, *tying) if self.incomplete else self.design.names
         needed = [name for column in self.design.columns if column.name in required for name in column.variables]
         sample = Sample.select(data, needed, [group], optional=self.formula.predictors)
+        return sample, self.on(sample, np.full(len(sample.rows), np.nan)).variables
+
+    def on(self, sample: Sample, outcome: Floats) -> "Joint":
+        """The same division and units, for other rows."""
+        old = self.variables
         level = sample.levels[0]
         columns = dict(zip(self.design.names, self.design.matrix(sample.columns, incomplete=True), strict=True))
-        for name, tie in self.ties.items():
+        ties = {name: tie._replace(values=columns[name]) for name, tie in self.ties.items()}
+        for name, tie in ties.items():
             columns[name] = tie.remainder(columns[name], columns)
-        columns[self.names[-1]] = np.full(len(sample.rows), np.nan)
+        columns[self.names[-1]] = outcome
         _fill(columns, self.names[: len(old.shared)], level)
         x, values = (np.array([columns[name] for name in part]) for part in (self.complete, self.names))
         x, values = self.transform.T @ x, (values - self.centres[:, None]) / self.units[:, None]
-        return sample, _variables(x, old.cluster_columns, values, len(old.shared), old.contextual, level)
+        variables = _variables(x, old.cluster_columns, values, len(old.shared), old.contextual, level)
+        return replace(self, variables=variables, ties=ties)
 
 
 def _variables(x: Floats, cluster_columns: int, values: Floats, z: int, contextual: int, level: Level) -> Variables:

@@ -1,6 +1,6 @@
 """The contextual model with latent cluster means, and FIML, as a prepared problem."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nestwise.arrays import Floats, Ints
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula.design import Design
+from nestwise.data.learnt import recall
 from nestwise.data.survey.weights import Tiers
 from nestwise.engine.gibbs.latent_means import LatentSampler
 from nestwise.engine.moments.likelihood import LatentMeans
@@ -21,7 +22,15 @@ from nestwise.inference.bayes.priors import Problem
 from nestwise.inference.model import Effect, Effects, Freedom, Model, require_no_class
 from nestwise.models.contextual import latent_rows
 from nestwise.models.contextual.joint import Joint
-from nestwise.models.contextual.structure import PERSON, Slope, Structure, explained, level_covariances, role_of
+from nestwise.models.contextual.structure import (
+    PERSON,
+    Slope,
+    Structure,
+    explained,
+    level_covariances,
+    reconcile,
+    role_of,
+)
 from nestwise.models.linear import with_outcome
 from nestwise.notes import Code, Note
 from nestwise.parameters.blocks import (
@@ -49,6 +58,20 @@ class Reliability(NamedTuple):
     @property
     def low(self) -> bool:
         return self.value < 0.5 or self.p_value > 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(Computed):
+    """The outcome's effects. They are linear in its ``own`` coordinates, so the predictors' need not move."""
+
+    own: Ints = field(kw_only=True)
+
+    def from_values(self, values: Floats, theta: Floats) -> None:
+        here, *stepped = self.function(np.vstack([theta, theta + np.eye(len(theta))[self.own]]))
+        if np.isfinite(here).all():  # a predictor without variance between clusters has no slope there
+            slopes = np.array(stepped) - here
+            scale = np.linalg.norm(slopes, axis=0)
+            theta[self.own] += np.linalg.lstsq((slopes / scale).T, (values - here) / scale)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,10 +249,18 @@ class LatentModel(Model):
         clusters = self.sample.levels[0]
         between = Label("variance", clusters.name, term="Intercept", range=Range.VARIANCE, units=len(clusters))
         within = Label("residual", range=Range.VARIANCE, units=len(self.sample.rows))
+        in_last_row = self.data.between_entries[0] == len(self.joint.names) - 1
+        of_outcome = np.concatenate([places["coefficients"][-1], places["slopes"], places["between"][in_last_row][:-1]])
         own = np.append(places["between"][-1], places["sigma"])
         return [
-            Computed(labels, every, self._coefficients),
-            Computed([between, within], own, partial(self._outcome_variances, own), {0: own[:1]}),
+            Regression(labels, every, self._coefficients, own=of_outcome),
+            Computed(
+                [between, within],
+                own,
+                partial(self._outcome_variances, own),
+                {0: own[:1]},
+                self._outcome_sds,
+            ),
         ]
 
     def _coefficients(self, theta: Floats) -> Floats:
@@ -237,6 +268,20 @@ class LatentModel(Model):
 
     def _outcome_variances(self, places: Ints, theta: Floats) -> Floats:
         return (theta[:, places] * self.joint.units[-1]) ** 2 * [np.nan if self.unidentified else 1, 1]
+
+    def _outcome_sds(self, variances: Floats) -> Floats:
+        return np.sqrt(variances) / self.joint.units[-1]
+
+    def learnt(self) -> dict[Any, Any]:
+        """With the same units, the same coordinates give the predictors the distribution that the table leaves out."""
+        return {Joint: self.joint}
+
+    @property
+    def inherits_coordinates(self) -> bool:
+        return recall(self.sample.frame, Joint) is not None
+
+    def reconciled(self, values: Floats, given: Bools, start: Floats) -> Floats:
+        return reconcile(self.table.labels, values, given)
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         """A coefficient has the units of its level, less the coefficients that are estimated from them."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Bools, Floats
 from nestwise.data.formula.expressions import Expression
 from nestwise.data.formula.terms import Formula, RandomTerm
 from nestwise.data.frame import Columns, complete_rows
@@ -20,6 +20,7 @@ from nestwise.models.contextual.structure import (
     cluster_means,
     explained,
     level_covariances,
+    reconcile,
     role_of,
 )
 from nestwise.models.linear import Linear
@@ -111,6 +112,9 @@ class ObservedModel(LinearMixedModel):
         found = self.structure(np.eye(self.p + 1, self.n_coordinates, -1)).coefficients()
         at_zero, *stepped = found.values
         return [Coefficients(found.labels, np.arange(self.p), at_zero, stepped - at_zero), *self.variance_blocks()]
+
+    def reconciled(self, values: Floats, given: Bools, start: Floats) -> Floats:
+        return reconcile(self.table.labels, values, given)
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         return np.append(self.contrast_df(optimum, np.eye(size)[:-2]), [np.inf, np.inf])

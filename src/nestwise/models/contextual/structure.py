@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Bools, Floats
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Weighting
-from nestwise.parameters.names import Parameters, Range
+from nestwise.errors import InputError
+from nestwise.parameters.names import Label, Parameters, Range
 
 CONTEXT, PERSON, CLUSTER = "context", "person", "cluster"  # the roles of a predictor
 BLOCKS = {CONTEXT: ("within", "between", "contextual"), PERSON: ("within",), CLUSTER: ("between",)}
@@ -69,6 +70,23 @@ class Structure:
             icc = np.broadcast_to(variances[:, 1] / variances.sum(axis=1), within.shape)
             found.add("icc", icc, term=name, range=Range.PROPORTION)
         return found
+
+
+def reconcile(labels: list[Label], values: Floats, given: Bools) -> Floats:
+    """Keep between = within + contextual. The between effect gives way first, and the within effect last."""
+    values = values.copy()
+    rows = {(label.block, label.term): row for row, label in enumerate(labels)}
+    for term in (label.term for label in labels if label.block == "contextual"):
+        within, between, contextual = (rows[block, term] for block in BLOCKS[CONTEXT])
+        if not given[between]:
+            values[between] = values[within] + values[contextual]
+        elif not given[contextual]:
+            values[contextual] = values[between] - values[within]
+        elif not given[within]:
+            values[within] = values[between] - values[contextual]
+        else:
+            raise InputError(f"Give at most two of the within, between and contextual effects of {term}.")
+    return values
 
 
 def role_of(name: str, context: tuple[str, ...], at_cluster: bool) -> str:

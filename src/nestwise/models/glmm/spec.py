@@ -88,6 +88,9 @@ class GlmmSpec(Spec):
         if self.trials and self.family != "binomial":
             raise InputError("trials is for family='binomial'. Give a count's log exposure as offset.")
 
+    def placeholder(self, rows: int, rng: np.random.Generator) -> Floats:
+        return rng.permutation(rows) % 2.0
+
     def prepare(self, frame: pd.DataFrame) -> GeneralisedModel:
         formula = parse(self.model)
         binomial = self.family == "binomial"

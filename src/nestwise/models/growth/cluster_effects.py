@@ -9,6 +9,7 @@ import numpy as np
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula.typical import Typical, numeric_variables
 from nestwise.data.frame import Columns
+from nestwise.data.learnt import recall
 from nestwise.data.survey.weights import Weighting
 from nestwise.engine.densities.growth.density import ClassLoadings
 from nestwise.engine.linear.absorption import CholeskyPattern
@@ -57,7 +58,9 @@ class ClusterEffects:
         pattern: Floats = np.hstack([np.empty((classes, 0)), *patterns])
         term = np.repeat(np.arange(len(kinds)), [own.shape[1] for own in patterns])
         factor = CholeskyPattern(tuple(part.factor.blocks[t] for t in term))
-        pivots = _pivots(part, kinds, weighting)
+        pivots = recall(weighting.sample.frame, ClusterEffects)
+        if pivots is None:
+            pivots = _pivots(part, kinds, weighting)
         pivoting = _pivoting(part, pivots)
         to_terms = np.linalg.solve(part.transform, pivoting)[:, term]
         # Effects are standardised by their own design, averaged over the classes.

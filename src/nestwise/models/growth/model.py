@@ -97,6 +97,9 @@ class GrowthModel(MixtureModel):
             found += [Freedom("loading", column[None], linear.random[1].level.of_rows) for column in scaled]
         return found
 
+    def learnt(self) -> dict[Any, Any]:
+        return super().learnt() | {ClusterEffects: self.cluster_effects.pivots}
+
     def interchangeable(self) -> Floats:
         return self.cluster_effects.roles()
 
@@ -297,11 +300,10 @@ class GrowthModel(MixtureModel):
 
         return linear.predictions(data, predict, classes.variables if latent_class is None else ())
 
-    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+    def simulate_in(self, theta: Floats, m: Ints, k: Ints, rng: np.random.Generator) -> pd.DataFrame:
         linear, curves, people = self.linear, self.curves, self.mixture.people
         blocks = self.mixture.layout.split(theta[None])
         n = self.sample.n_persons
-        m, k = self.classes.draw(blocks, people, rng)
         roots = curves.person_roots(blocks)[0].take(k, axis=0, mode="clip")  # clipped, as the classes may share one
         own = roots @ rng.standard_normal((n, curves.factor.order, 1))
         v = rng.standard_normal((people.n_clusters, curves.effects, 1))

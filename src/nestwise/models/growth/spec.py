@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from nestwise.arrays import Bools, Floats
 from nestwise.data.checks.outcome import require_normal_curves
 from nestwise.data.formula.terms import Formula, Group, Term, parse, parse_terms, term_name
 from nestwise.data.frame import plain
+from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
@@ -147,6 +148,9 @@ class GrowthSpec(MixtureSpec):
         persons = _groups(formula, options["person"], options["cluster"])[0]
         yield Need(("class_covariance",), "random terms of the persons", persons in formula.groups)
 
+    def for_new_data(self) -> Self:
+        return replace(super().for_new_data(), wide=None)
+
     def _class_options(self, formula: Formula, groups: list[Group]) -> ClassOptions:
         random_membership = self.random_membership
         if random_membership == "auto":
@@ -258,7 +262,10 @@ def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
     data = linear.hierarchy
     p = len(linear.origin)
     engine = Nested(data, weighting.tiers)
-    theta = engine.climb(1e-4)
+    if recall(linear.sample.frame, ClusterEffects) is None:
+        theta = engine.climb(1e-4)
+    else:  # it is prepared only to simulate, for which any units will do
+        theta = np.concatenate([factor.pick(np.eye(factor.order)) for factor in data.factors])
     full = engine.complete(theta[None])
     own = np.arange(len(theta)) < data.factors[0].size
     sigma = np.exp(full[0, p] / 2)

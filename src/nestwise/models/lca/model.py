@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Floats
+from nestwise.arrays import Floats, Ints
 from nestwise.data.items import Coding
 from nestwise.engine.densities.items.data import Answers
 from nestwise.engine.densities.items.density import Items
@@ -136,12 +136,11 @@ class LatentClassModel(MixtureModel):
             sample, values = classify(self, self.coding, theta, data)
         return pd.DataFrame(sample.columns.scatter(values[list(labels.order)]).T, sample.frame.index, labels.names)
 
-    def draw_answers(self, theta: Floats, rng: np.random.Generator) -> Answers:
-        """New answers, to the items that each person did answer."""
+    def draw_answers(self, theta: Floats, k: Ints, rng: np.random.Generator) -> Answers:
+        """New answers in the classes ``k``, to the items that each person did answer."""
         blocks = self.mixture.layout.split(theta[None])
         old = self.answers
         edges = self.items.edges
-        k = self.classes.draw(blocks, self.mixture.people, rng)[1]
         probabilities = self.items.probabilities(blocks)[0]
         codes = old.codes.copy()
         for row, first, last in zip(codes, edges, edges[1:], strict=False):
@@ -151,8 +150,8 @@ class LatentClassModel(MixtureModel):
         values = (blocks["means"][0, k] + sds * rng.standard_normal(sds.shape)).T
         return Answers(codes, np.where(np.isnan(old.values), np.nan, values), old.sizes)
 
-    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
-        answers = self.draw_answers(theta, rng)
+    def simulate_in(self, theta: Floats, m: Ints, k: Ints, rng: np.random.Generator) -> pd.DataFrame:
+        answers = self.draw_answers(theta, k, rng)
         coding = self.coding
         scatter = self.sample.columns.scatter
         values = scatter(answers.values * coding.sds[:, None] + coding.means[:, None])

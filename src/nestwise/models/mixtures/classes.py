@@ -1,6 +1,6 @@
 """Class membership as the user states it and reads it: predictors, shares and logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from nestwise.data.formula.basis import whiten
 from nestwise.data.formula.design import Design
 from nestwise.data.formula.terms import Term, parse_terms, variables
 from nestwise.data.frame import Columns
+from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.mixture.data import MixtureData, Observations
@@ -96,6 +97,8 @@ class Classes:
         if k > sample.n_persons or (clusters and m > len(clusters)):
             raise InputError("There cannot be more classes than persons, nor more cluster classes than clusters.")
         terms = options.terms
+        if known := recall(sample.frame, (Classes, *terms)):
+            return known, known.people(weighting, observations)
         person_rows, cluster_rows = _rows(sample, terms)
         own, x = Predictors.learn(terms[0], person_rows, "membership")
         theirs, w = Predictors.learn(terms[1], cluster_rows, "cluster_membership")
@@ -113,6 +116,13 @@ class Classes:
         person_rows, cluster_rows = _rows(weighting.sample, terms)
         x, w = self.predictors.matrix(person_rows), self.cluster_predictors.matrix(cluster_rows)
         return _people(weighting, observations, x, w)
+
+    def learnt(self) -> dict[Any, "Classes"]:
+        """For other persons: the same coding, order and references, with the classes called by their numbers."""
+        numbered = replace(
+            self, labels=replace(self.labels, given=None), cluster_labels=replace(self.cluster_labels, given=None)
+        )
+        return {(Classes, self.predictors.design.terms, self.cluster_predictors.design.terms): numbered}
 
     @property
     def two_level(self) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from nestwise.arrays import Ints
 from nestwise.errors import InputError, count, unknown
 
 
@@ -28,6 +31,10 @@ class Labels:
     def each(self, differs: bool) -> list[tuple[Any, int]]:
         """The classes to list a parameter under: all if it ``differs`` between them, or else one without a name."""
         return self.items() if differs and len(self) > 1 else [(None, 0)]
+
+    def numbers(self, indices: Ints) -> Ints | None:
+        """The numbers of classes that the engine knows by these indices. None if there is only one class."""
+        return np.argsort(self.order)[indices] + 1 if len(self) > 1 else None
 
     def position(self, name: Any) -> int:
         """Of a class, by its name or its number."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from nestwise.arrays import Floats, Ints
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula.design import Design
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.mixture import refit
@@ -21,7 +21,7 @@ from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.engine.optimise.surface import PROBE
 from nestwise.errors import InputError, count
-from nestwise.inference.model import Effects, Freedom, Model
+from nestwise.inference.model import Effects, Freedom, Model, Simulation
 from nestwise.models.integration import Integration, infinite_variance, require_few_effects, without_logits
 from nestwise.models.mixtures import diagnosis
 from nestwise.models.mixtures.blocks import logit_blocks, share_block
@@ -30,8 +30,11 @@ from nestwise.models.mixtures.labels import Labels
 from nestwise.notes import Note
 from nestwise.parameters.blocks import (
     Block,
+    places_of,
 )
 from nestwise.parameters.names import Parameters
+
+SHARE_STEPS = 100  # of proportional fitting, which slows as the logits vary more
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,39 @@ class MixtureModel(Model):
     def starting_blocks(self, values: dict[str, Floats], blocks: Blocks) -> None:
         """Write a user's starting values, one per class for each term, into the blocks of one start."""
         raise NotImplementedError
+
+    def simulate_in(self, theta: Floats, m: Ints, k: Ints, rng: np.random.Generator) -> pd.DataFrame:
+        """Data for persons in the cluster classes ``m`` and the classes ``k``, as the engine counts them."""
+        raise NotImplementedError
+
+    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
+        return self.simulation(theta, rng).frame
+
+    def simulation(self, theta: Floats, rng: np.random.Generator) -> Simulation:
+        people = self.mixture.people
+        labels, cluster_labels = self.classes.labels, self.classes.cluster_labels
+        m, k = self.classes.draw(self.mixture.layout.split(theta[None]), people, rng)
+        return Simulation(
+            self.simulate_in(theta, m, k, rng),
+            labels.numbers(k),
+            cluster_labels.numbers(m[people.offsets[:-1]]),
+            (labels.reference + 1, cluster_labels.reference + 1),
+        )
+
+    def learnt(self) -> dict[Any, Any]:
+        return super().learnt() | self.classes.learnt()
+
+    def reconciled(self, values: Floats, given: Bools, start: Floats) -> Floats:
+        """Shares that are derived from logits are reached by moving the logits' intercepts."""
+        shares = np.array([label.block == "share" and label.derived for label in self.table.labels])
+        wanted = values[shares]
+        if not (given[shares].any() and wanted.all() and np.isclose(wanted.sum(), 1)):
+            return values
+        theta = self.table.coordinates(values, start)
+        intercepts = places_of(self.mixture.layout)["logits"][:, list(self.classes.labels.order)]
+        for _ in range(SHARE_STEPS):
+            theta[intercepts] += np.log(wanted / self.table.at(theta[None]).values[0, shares])
+        return np.where(given, values, self.table.at(theta[None]).values[0])
 
     def interchangeable(self) -> Floats:
         """A code per class. Classes with one code have the same role, and are numbered by their size."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +45,9 @@ class MixtureSpec(Spec):
         if isinstance(self.starts, int) and not 1 <= self.starts <= MOST_STARTS:
             raise InputError(f"starts must be between 1 and {MOST_STARTS:,}, not {self.starts}.")
         super().__post_init__()
+
+    def for_new_data(self) -> Self:
+        return replace(super().for_new_data(), starts=self.starts if isinstance(self.starts, int) else None)
 
     @classmethod
     def behind(cls, function: Any) -> type[Self] | None:

@@ -23,7 +23,8 @@ MARKERS = "os^DvPX<>h*"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)))
 FILLS = ("#5AA5D2", "#FBE3B5", "#8CD0B8", "#E88B45", "#F4F4F4", "#D9A0C0", "#A6A6A6")
 HATCHES = ("", "///", "..", "\\\\\\", "xx", "--", "||", "oo")
-INK, GREY = "#222222", "#8A8A8A"
+INK = "#222222"
+GREY = "#8A8A8A"
 Area = Figure | SubFigure
 Style = dict[str, Any]
 
@@ -67,7 +68,8 @@ def look(position: int, **changes: Any) -> Style:
 
 def fill(position: int) -> Style:
     """The colour and hatching of an area."""
-    colour, hatch = FILLS[position % len(FILLS)], HATCHES[position % len(HATCHES)]
+    colour = FILLS[position % len(FILLS)]
+    hatch = HATCHES[position % len(HATCHES)]
     return {"facecolor": colour, "hatch": hatch, "edgecolor": "#444444", "linewidth": 0.6}
 
 

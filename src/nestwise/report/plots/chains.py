@@ -10,7 +10,9 @@ from nestwise.arrays import Floats
 from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 
-MOST_DRAWS, LAGS, BINS = 300, 40, 256
+MOST_DRAWS = 300
+LAGS = 40
+BINS = 256
 Draws = dict[str, Floats]
 
 
@@ -30,7 +32,8 @@ def trace(draws: Draws, remarks: dict[str, str], caption: str) -> Plot:
 
 def autocorrelation(draws: Draws, remarks: dict[str, str], caption: str) -> Plot:
     def draw(ax: Axes, values: Floats) -> list[tuple[Floats, Floats]]:
-        n, centred = values.shape[1], values - values.mean(axis=1, keepdims=True)
+        n = values.shape[1]
+        centred = values - values.mean(axis=1, keepdims=True)
         lags = np.arange(min(LAGS, n // 2) + 1)
         sums = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * n)) ** 2)[:, lags]
         found = sums / np.where(sums[:, :1] > 0, sums[:, :1], np.nan)
@@ -82,7 +85,8 @@ def _by_chain(
 def _smoothed(values: Floats, low: float, high: float) -> tuple[Floats, Floats]:
     """A Gaussian kernel estimate, reflected at the ends so that a variance gets no mass below zero."""
     counts, edges = np.histogram(values, BINS, (low, high))
-    step, spread = edges[1] - edges[0], np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34
+    step = edges[1] - edges[0]
+    spread = np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34
     kernel = np.exp(-((np.arange(-BINS, BINS + 1) / max(spread * len(values) ** -0.2 / step, 1)) ** 2) / 2)
     smooth = np.convolve(np.pad(counts, BINS, "symmetric"), kernel / kernel.sum(), "valid")
     return edges[:-1] + step / 2, smooth / (len(values) * step)

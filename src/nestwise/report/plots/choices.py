@@ -19,7 +19,8 @@ def criteria(table: pd.DataFrame) -> Plot:
     if not names:
         raise InputError("These fits have no information criteria to plot. Scale the weights to get them.")
     two_level = table["cluster_classes"].nunique() > 1
-    along, other = "classes", "cluster_classes"
+    along = "classes"
+    other = "cluster_classes"
     if two_level and table["classes"].nunique() == 1:
         along, other = other, along
     if table[other].nunique() > 1:
@@ -32,7 +33,8 @@ def criteria(table: pd.DataFrame) -> Plot:
     else:
         panels = {"": {CRITERIA[name]: (table, name) for name in names if two_level or name != "bic_clusters"}}
     plot, axes = canvas.grid(len(panels), 3.3, sharey=True)
-    handles, sound = {}, table["converged"]
+    handles = {}
+    sound = table["converged"]
     for ax, (heading, lines) in zip(axes, panels.items(), strict=True):
         for position, (label, (rows, name)) in enumerate(lines.items()):
             [handles[label]] = ax.plot(rows[along], rows[name], linewidth=1.2, **canvas.look(position))

@@ -35,7 +35,8 @@ def profiles(lines: dict[str, pd.DataFrame], bars: list[pd.DataFrame], caption: 
 
 def _lines(rows: pd.DataFrame, label: str) -> Part:
     """Items run along the bottom if their names fit there, and otherwise down the side."""
-    names, classes = list(rows.drop_duplicates("item")["name"]), rows["series"].unique()
+    names = list(rows.drop_duplicates("item")["name"])
+    classes = rows["series"].unique()
     room = 84 // len(names) - 1
     across = any(len(name) > 2 * room or max(map(len, name.split() or [""])) > room for name in names)
 
@@ -63,7 +64,8 @@ def _lines(rows: pd.DataFrame, label: str) -> Part:
 
 
 def _bars(rows: pd.DataFrame) -> Part:
-    names, classes = list(rows.drop_duplicates("item")["name"]), rows["series"].unique()
+    names = list(rows.drop_duplicates("item")["name"])
+    classes = rows["series"].unique()
     tiers = math.ceil(len(classes) / PANELS_PER_ROW)
     return tiers * (len(names) * canvas.row_height(names, width=24) + 0.5) + 0.8, partial(
         _draw_bars, rows, names, tiers
@@ -96,9 +98,11 @@ def _stack(ax: Axes, shares: Any) -> list[Any]:
 
 def mix(shares: pd.DataFrame) -> Plot:
     """A row of ``shares`` for each cluster class, and a column for each class of persons."""
-    plot, values = Plot.sized(0.62 * len(shares) + 1.2), shares.to_numpy()
+    plot = Plot.sized(0.62 * len(shares) + 1.2)
+    values = shares.to_numpy()
     [ax] = canvas.panels(plot)
-    handles, middles = _stack(ax, values), values.cumsum(axis=1) - values / 2
+    handles = _stack(ax, values)
+    middles = values.cumsum(axis=1) - values / 2
     box = {"facecolor": "white", "edgecolor": "none", "boxstyle": "round,pad=0.18"}
     for row, column in np.argwhere(values >= 0.06):
         share = f"{values[row, column]:.0%}"

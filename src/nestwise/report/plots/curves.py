@@ -13,7 +13,10 @@ from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 from nestwise.report.summary import number
 
-MOST_CURVES, MOST_WAVES, MOST_SEGMENTS, MOST_MEANS = 80, 12, 40, 1500
+MOST_CURVES = 80
+MOST_WAVES = 12
+MOST_SEGMENTS = 40
+MOST_MEANS = 1500
 
 
 def trajectories(
@@ -24,7 +27,9 @@ def trajectories(
     ``observed`` has ``person``, ``time``, ``value`` and ``panel``, the position of the person's class.
     ``ticks`` names the times, if they are not numbers.
     """
-    n, drawn, handles = curves.shape[1], 0, []
+    n = curves.shape[1]
+    drawn = 0
+    handles = []
     plot, axes = canvas.grid(n, 3.1 if n < 4 else 2.4, sharex=True, sharey=True)
     marked = list(canvas.spaced(len(curves), MOST_WAVES if len(curves) <= MOST_WAVES else 6))
     for position, (ax, name) in enumerate(zip(axes, curves, strict=True)):

@@ -12,7 +12,9 @@ from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 from nestwise.report.plots.intervals import whiskers
 
-MOST_POINTS, EXTREMES, MOST_PAIRED = 3000, 25, 3
+MOST_POINTS = 3000
+EXTREMES = 25
+MOST_PAIRED = 3
 
 
 def residuals(
@@ -55,7 +57,8 @@ def random_effects(levels: dict[str, pd.DataFrame]) -> Plot:
     plot, axes = canvas.grid(n, 2.2 if n > 2 else 2.7)
     free = iter(axes)
     for unit, rows in levels.items():
-        names, values = [canvas.wrap(name, 24) for name in rows], rows.to_numpy().T
+        names = [canvas.wrap(name, 24) for name in rows]
+        values = rows.to_numpy().T
         for name, effects, ax in zip(names, values, free, strict=False):
             _quantiles(ax, effects, effects.mean(), effects.std(ddof=1))
             ax.set_ylabel(name)
@@ -102,5 +105,6 @@ def _binned(x: Floats, y: Floats) -> pd.DataFrame:
     """The means of y in bins of x. Equal values of x stay together."""
     edges = np.quantile(x, np.linspace(0, 1, int(np.clip(len(x) // 25, 2, 15)), endpoint=False))
     bins = pd.DataFrame({"x": x, "estimate": y}).groupby(np.searchsorted(edges, x, side="right"))
-    means, margin = bins.mean(), 2 * bins["estimate"].sem()
+    means = bins.mean()
+    margin = 2 * bins["estimate"].sem()
     return means.assign(lower=means["estimate"] - margin, upper=means["estimate"] + margin)

@@ -11,7 +11,8 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullL
 from nestwise.report.plots import canvas
 from nestwise.report.plots.canvas import Plot
 
-MOST_UNITS, MOST_NAMED = 600, 40
+MOST_UNITS = 600
+MOST_NAMED = 40
 
 
 def whiskers(ax: Axes, places: Any, rows: pd.DataFrame, *, across: bool = False, **style: Any) -> Any:
@@ -33,11 +34,13 @@ def coefficients(rows: pd.DataFrame, classes: Sequence[str], ratios: Collection[
         part["term"].nunique() * canvas.row_height(part["name"], part["term"].value_counts().max())
         for part in parts.values()
     ]
-    plot, handles = Plot.sized(sum(heights) + 0.65 * len(parts) + 0.35 * any(series), 6.0), {}
+    plot = Plot.sized(sum(heights) + 0.65 * len(parts) + 0.35 * any(series), 6.0)
+    handles = {}
     common = bool(rows["block"].isin(["within", "between", "contextual"]).all())  # slopes on one scale
     axes = canvas.panels(plot, len(parts), height_ratios=heights, sharex=common)
     for ax, (panel, part) in zip(axes, parts.items(), strict=True):
-        places, names = pd.factorize(part["term"])[0], part.drop_duplicates("term")["name"]
+        places = pd.factorize(part["term"])[0]
+        names = part.drop_duplicates("term")["name"]
         same = part.groupby("term")["term"]
         places = places + np.vectorize(canvas.dodge)(same.cumcount(), same.transform("size"), 0.25)
         if panel in ratios:

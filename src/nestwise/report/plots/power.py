@@ -18,7 +18,8 @@ def power(table: pd.DataFrame, factors: Sequence[str]) -> Plot:
     handles = {}
     for ax, (name, rows) in zip(axes, panels, strict=True):
         for position, (level, line) in enumerate(rows.groupby(others[0]) if others else [("", rows)]):
-            line, style = line.sort_values(x), canvas.look(position)
+            line = line.sort_values(x)
+            style = canvas.look(position)
             [handles[str(level)]] = ax.plot(line[x], line["power"], **style)
             ax.fill_between(line[x], line["lower"], line["upper"], color=style["color"], alpha=0.2, linewidth=0)
         ax.set_ylim(0, 1.02)

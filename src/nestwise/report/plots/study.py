@@ -42,7 +42,9 @@ def performance(
     inner = rows[keys[-1]].nunique() if keys else 3
     columns = inner if 2 <= inner <= 4 else 3
     plot, axes = canvas.grid(len(parts), 2.0 if len(parts) > 2 else 2.8, columns, sharex=True, sharey=not several)
-    levels, methods, handles = pd.Index(rows[x].unique()), list(rows["method"].unique()), {}
+    levels = pd.Index(rows[x].unique())
+    methods = list(rows["method"].unique())
+    handles = {}
     levels = levels.sort_values() if levels.dtype.kind in "iuf" else levels
     for ax, (conditions, part) in zip(axes, parts, strict=True):
         for position, method in enumerate(methods):
@@ -71,11 +73,16 @@ def _selected(table: pd.DataFrame, measure: str, where: Mapping[str, Any]) -> pd
     """The chosen rows, each with a ``name``, and the measure as an estimate with an interval."""
     table = rows_where(table, where)
     if f"{measure}_mcse" in table:
-        value, error, names = table[measure], table[f"{measure}_mcse"], stored_names(table)
+        value = table[measure]
+        error = table[f"{measure}_mcse"]
+        names = stored_names(table)
     else:
         table = table[table["measure"] == measure]
-        value, error, names = table["value"], table["mcse"], ["" if pd.isna(g) else str(g) for g in table["group"]]
-    value, margin = value.astype(float), 1.96 * error.astype(float)
+        value = table["value"]
+        error = table["mcse"]
+        names = ["" if pd.isna(g) else str(g) for g in table["group"]]
+    value = value.astype(float)
+    margin = 1.96 * error.astype(float)
     rows = table.assign(name=names, estimate=value, lower=value - margin, upper=value + margin)[value.notna()]
     if rows.empty:
         raise InputError(f"The selection leaves no value of {measure!r} to plot.")

@@ -1,1 +1,1 @@
-"""The parts of a power analysis: new predictors, the true parameters, new outcomes, and the result."""
+"""The parts of a power analysis: new predictors, the true parameters, their population, and the result."""

@@ -1,12 +1,18 @@
 """Predictors for a planned sample, drawn from those of an existing one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Ints
+from nestwise.data.groupings import Level
 from nestwise.data.sample import Sample
+from nestwise.data.stored import as_array
 from nestwise.errors import InputError
 
 
@@ -26,6 +32,7 @@ class Resampler:
 
     @classmethod
     def of(cls, sample: Sample) -> "Resampler":
+        _require_nested(sample.levels)
         inner = sample.levels[:-1] if sample.clusters else sample.levels
         below = inner[-1] if inner else None
         rows = below.offsets if below else np.arange(len(sample.rows) + 1)
@@ -35,16 +42,15 @@ class Resampler:
             taken = {*sample.variables, *(name for outer in sample.levels[position + 1 :] for name in outer.group)}
             if not (free := [name for name in level.group if name not in taken]):
                 raise InputError(f"{level.name!r} is both an id and a predictor. Use a copy of it as the predictor.")
-            ids.append((free[-1], np.repeat(np.arange(len(level)), level.sizes)))
-        frame = sample.frame.take(sample.rows).reset_index(drop=True)
-        frame.attrs = {}
-        return cls(frame, members, rows, tuple(ids), sample.clusters is not None)
+            ids.append((free[-1], level.of_rows))
+        return cls(rows_of(sample), members, rows, tuple(ids), sample.clusters is not None)
 
     def __call__(self, rng: np.random.Generator, clusters: int | None = None, size: int | None = None) -> pd.DataFrame:
         """``clusters`` clusters of ``size`` members, with ids of their own. None leaves either as it is."""
         present = len(self.members) - 1
         chosen = _evenly(rng, np.array([present]), clusters or present)[0]
-        first, sizes = self.members[chosen], np.diff(self.members)[chosen]
+        first = self.members[chosen]
+        sizes = np.diff(self.members)[chosen]
         member = _runs(first, sizes) if size is None else (first[:, None] + _evenly(rng, sizes, size)).ravel()
         lengths = np.diff(self.rows)[member]
         rows = _runs(self.rows[member], lengths)
@@ -55,7 +61,33 @@ class Resampler:
         }
         if self.clustered:
             ids[self.ids[-1][0]] = np.repeat(np.arange(len(chosen)) + 1, size or sizes)[new_member]
-        return self.frame.take(rows).reset_index(drop=True).assign(**ids)
+        columns = {name: ids[name] if name in ids else array.take(rows) for name, array in self._arrays.items()}
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def _arrays(self) -> dict[Any, Any]:
+        return {name: as_array(column) for name, column in self.frame.items()}
+
+    def copies(self, rng: np.random.Generator, times: int) -> pd.DataFrame:
+        """Every cluster so many times, each with all its members, and with at least so many."""
+        sizes = np.diff(self.members)
+        return self(rng, times * len(sizes), max(times, int(sizes.max())))
+
+
+def rows_of(sample: Sample) -> pd.DataFrame:
+    """The rows in use, sorted into their units."""
+    frame = sample.frame.take(sample.rows).reset_index(drop=True)
+    frame.attrs = {}
+    return frame
+
+
+def _require_nested(levels: Sequence[Level]) -> None:
+    for inner, outer in pairwise(levels):
+        if np.unique(np.stack([inner.of_rows, outer.of_rows]), axis=1).shape[1] > len(inner):
+            raise InputError(
+                f"{inner.name!r} is not nested in {outer.name!r}, so their units cannot be resampled whole. Give the "
+                "formula, and as data a function of (rng, clusters, size) that draws the ids and predictors."
+            )
 
 
 def _runs(first: Ints, lengths: Ints) -> Ints:

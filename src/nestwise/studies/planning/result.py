@@ -10,7 +10,7 @@ import pandas as pd
 from nestwise.errors import InputError, count
 from nestwise.report.summary import Printable, Section, Summary
 from nestwise.studies.measures import mean, rejections
-from nestwise.studies.records import FAILED, ROW, USABLE, Key
+from nestwise.studies.records import FAILED, ROW, USABLE, Key, counterpart, name_of
 from nestwise.studies.results import Results
 from nestwise.studies.rows import Z_95, read_rows
 from nestwise.vocabulary import COEFFICIENTS, KEY
@@ -69,7 +69,7 @@ class Power(Printable):
         return power(self.table, self._factors)
 
     def summary(self) -> Summary:
-        shown = self.table.drop(columns=["replications", "boundary"]).dropna(axis=1, how="all")
+        shown = self.table.drop(columns=["name", "replications", "boundary"]).dropna(axis=1, how="all")
         idle = [name for name in ("failed", "not_converged", "untested") if not shown[name].any()]
         if (shown["block"] == "fixed").all():
             idle.append("block")
@@ -89,14 +89,17 @@ def _rows(results: Results, cell: dict[str, int], tested: dict[Key, float], alph
     groups = usable.groupby(list(KEY), dropna=False)
     found = {next(iter(read_rows(own.head(1)))): own for _, own in groups}
     rows = []
-    for name, truth in tested.items():
-        own = found.get(name, usable.head(0))
+    for asked, truth in tested.items():
+        row = counterpart(asked, found)
+        own = found[row] if row else usable.head(0)
+        name = row or asked
         rejected, known = rejections(own[list(ROW)].to_numpy(float), name[0] in COEFFICIENTS, alpha)
         power = mean(rejected, known)
         tests = int(known.sum())
         rows.append(
             {
                 **dict(zip(KEY, name, strict=True)),
+                "name": name_of(name),
                 "truth": own["truth"].mean() if len(own) else truth,
                 "power": power.value,
                 "mcse": power.mcse,
@@ -114,7 +117,8 @@ def _rows(results: Results, cell: dict[str, int], tested: dict[Key, float], alph
 
 def _wilson(share: float, n: int) -> tuple[float, float]:
     """An interval that has a width even if every test, or none, rejects."""
-    centre, margin = n * share + Z_95**2 / 2, Z_95 * np.sqrt(n * share * (1 - share) + Z_95**2 / 4)
+    centre = n * share + Z_95**2 / 2
+    margin = Z_95 * np.sqrt(n * share * (1 - share) + Z_95**2 / 4)
     lower, upper = np.clip(np.array([centre - margin, centre + margin]) / (n + Z_95**2), 0, 1)
     return lower, upper
 
@@ -128,7 +132,7 @@ def _cautions(table: pd.DataFrame, failures: pd.DataFrame) -> list[str]:
         where = ", ".join(f"{name}={worst[name]}" for name in FACTORS if name in table)
         notes.append(
             "Fits without a test are left out of power, not taken for non-rejections. They are most common for "
-            f"{worst['term']} at {where}: {lost.max():.1%}. Whatever they would have shown, between {least:.1%} and "
+            f"{worst['name']} at {where}: {lost.max():.1%}. Whatever they would have shown, between {least:.1%} and "
             f"{least + lost.max():.1%} of all replications there reject."
         )
     for message, n in failures["message"].value_counts().head(2).items():

@@ -1,0 +1,91 @@
+"""New outcomes for new predictors, from the model's own ``simulate``."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.arrays import Floats, Ints
+from nestwise.data.frame import column_names, take_columns
+from nestwise.data.groupings import Level
+from nestwise.data.learnt import Learnt
+from nestwise.data.sample import Sample
+from nestwise.engine.numerics.compiled import computing
+from nestwise.errors import InputError
+from nestwise.inference.model import Model
+from nestwise.inference.spec import Spec
+from nestwise.studies.records import Key, Truth
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Everything that a data set is drawn from, apart from its predictors."""
+
+    spec: Spec
+    learnt: Learnt
+    keys: list[Key]  # the rows of the model's table
+    values: Floats
+    start: Floats  # the coordinates of those values in the pilot's model
+    pilot: pd.DataFrame  # rows on which the model can be prepared, with all its parameters
+    ids: list[str]  # the columns that only tell units apart
+    placeholder: str | None  # the outcome, if the predictors come without one
+
+    def complete(self, predictors: Any, rng: np.random.Generator) -> tuple[pd.DataFrame, Truth]:
+        """The predictors with outcomes, and the true classes."""
+        frame = with_placeholder(predictors, self.spec, self.placeholder, rng)
+        with computing():
+            model = self._model(frame)
+            theta = self.start if model.inherits_coordinates else model.table.coordinates(self.values, self.start)
+            drawn = model.simulation(theta, rng)
+        sample = model.sample
+        data = drawn.frame
+        data.attrs = {}
+        if len(data) > len(frame):
+            data = data.head(len(frame)).assign(**{name: frame[name] for name in self.ids})
+        if unused := [name for name in column_names(frame) if name not in sample.frame]:
+            data[unused] = frame[unused]
+        reference, cluster_reference = drawn.references
+        return data, Truth(
+            classes=_by_id(drawn.classes, sample, sample.persons, len(frame)),
+            cluster_classes=_by_id(drawn.cluster_classes, sample, sample.clusters, len(frame)),
+            reference=reference,
+            cluster_reference=cluster_reference,
+        )
+
+    def _model(self, frame: pd.DataFrame) -> Model:
+        """A small sample can lack what a parameter rests on, such as a rare category, and yet be drawn.
+
+        The pilot's rows are then added as further units. Units are independent, so theirs can be dropped afterwards.
+        """
+        try:
+            return self._prepared(frame)
+        except InputError:
+            added = self.pilot.assign(**{name: _other_ids(self.pilot[name], frame[name]) for name in self.ids})
+            return self._prepared(pd.concat([frame, added], ignore_index=True))
+
+    def _prepared(self, frame: pd.DataFrame) -> Model:
+        model = self.spec.prepare(self.learnt.attached(frame))
+        if not model.inherits_coordinates and [label.key for label in model.table.labels] != self.keys:
+            raise InputError("These predictors give the model other parameters than the first ones that were drawn.")
+        return model
+
+
+def with_placeholder(predictors: Any, spec: Spec, outcome: str | None, rng: np.random.Generator) -> pd.DataFrame:
+    frame = predictors if isinstance(predictors, pd.DataFrame) else take_columns(predictors, column_names(predictors))
+    if not frame.index.equals(pd.RangeIndex(len(frame))):
+        frame = frame.reset_index(drop=True)
+    return frame.assign(**{outcome: spec.placeholder(len(frame), rng)}) if outcome else frame
+
+
+def _other_ids(ids: pd.Series, taken: pd.Series) -> Any:
+    codes = pd.factorize(ids)[0]
+    return taken.max() + 1 + codes if taken.dtype.kind in "iuf" else [f"pilot unit {code}" for code in codes]
+
+
+def _by_id(classes: Ints | None, sample: Sample, level: Level | None, n_rows: int) -> pd.Series | None:
+    """For the units in the frame's first rows. Without a level, the units are rows."""
+    if classes is None:
+        return None
+    first_rows = sample.rows[level.offsets[:-1]] if level else sample.rows
+    return pd.Series(classes, level.ids if level else sample.rows)[first_rows < n_rows]
