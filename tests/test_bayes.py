@@ -134,7 +134,7 @@ def test_a_prior_on_the_contextual_effect_replaces_the_default():
         ({"coefficient_prior": {"z": "normal(0, 0)"}}, "positive SD"),
         ({"coefficient_prior": {"age": "normal(0, 1)"}}, "coefficient.*age"),
         ({"survey": nw.Survey(within_weight="w")}, "no survey"),
-        ({"se": "robust"}, "robust errors"),
+        ({"se": "robust"}, "se applies only"),
         ({"data": [DATA, DATA]}, "imputations"),
         ({"chains": 0}, "chains"),
         ({"draws": 5}, "draws"),
