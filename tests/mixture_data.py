@@ -228,7 +228,7 @@ class Naive:
         nodes = np.array(list(product(np.linspace(-5, 5, self.points), repeat=root.shape[1])))
         return dict(zip(effects, root @ nodes.T, strict=True)), log_softmax(-(nodes**2).sum(axis=1) / 2)
 
-    def felt(self, values, effects, term, k):
+    def effect_on(self, values, effects, term, k):
         """A cluster effect as class k feels it, at every node."""
         if term == "membership" and k == 1:
             return 0.0
@@ -247,7 +247,7 @@ class Naive:
         residual = columns(["y"]) - columns(fixed) @ np.array([[values.find("fixed", term, k, m)] for term in fixed])
         for term in {term for term, _ in effects} - {"membership"}:
             column = columns([term]) - (term == "t") * self.pivot * columns(["Intercept"])
-            residual = residual - column * self.felt(values, effects, term, k)
+            residual = residual - column * self.effect_on(values, effects, term, k)
         constant = np.linalg.slogdet(v)[1] + self.seen.sum(axis=1) * np.log(2 * np.pi)
         return -(constant[:, None] + (residual * (np.linalg.inv(v) @ residual)).sum(axis=1)) / 2
 
@@ -268,7 +268,7 @@ class Naive:
         if terms := values.terms("membership"):
             x = self.design("persons", tuple(terms))
             logits = [x @ [[values.find("membership", term, k, m, default=0)] for term in terms] for k in self.classes]
-            logits = [logits[k - 1] + self.felt(values, effects, "membership", k) for k in self.classes]
+            logits = [logits[k - 1] + self.effect_on(values, effects, "membership", k) for k in self.classes]
             return log_softmax(np.broadcast_arrays(*logits), axis=0)
         shares = [
             values.find("share_within" if self.cluster_classes[1:] else "share", None, k, m) for k in self.classes

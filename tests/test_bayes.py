@@ -206,12 +206,12 @@ def test_prior_sensitivity_skips_an_unsuitable_prior_unless_it_was_asked_for():
 
 
 @pytest.mark.parametrize("model", [mixed, latent])
-def test_chains_on_their_own_threads_agree_with_chains_abreast(model, monkeypatch):
-    abreast = model(draws=3000).tidy()
+def test_chains_on_their_own_threads_agree_with_chains_in_lanes(model, monkeypatch):
+    in_lanes = model(draws=3000).tidy()
     monkeypatch.setattr(chains, "LIGHT", 0)
     apart = model(draws=3000).tidy()
-    assert (abs(apart["estimate"] - abreast["estimate"]) < 0.1 * abreast["se"]).all()
-    assert_allclose(apart["se"], abreast["se"], rtol=0.1)
+    assert (abs(apart["estimate"] - in_lanes["estimate"]) < 0.1 * in_lanes["se"]).all()
+    assert_allclose(apart["se"], in_lanes["se"], rtol=0.1)
 
 
 def test_value_added_warns_of_chains_that_have_not_converged():

@@ -13,9 +13,9 @@ def posterior_moments(naive, term, k):
     """The effect on the level is that at the mean time."""
     nodes = naive.posteriors()[1].sum(axis=0)
     effects = naive.grid(naive.values)[0]
-    effect = naive.felt(naive.values, effects, term, k)
+    effect = naive.effect_on(naive.values, effects, term, k)
     if term == "Intercept":
-        effect = effect + (naive.data["t"].mean() - naive.pivot) * naive.felt(naive.values, effects, "t", k)
+        effect = effect + (naive.data["t"].mean() - naive.pivot) * naive.effect_on(naive.values, effects, "t", k)
     return nodes @ effect, nodes @ effect**2 - (nodes @ effect) ** 2
 
 
@@ -59,7 +59,7 @@ def test_the_default_class_is_the_one_that_feels_most_and_is_named():
     fit = fitted("listed")[0].relabel(names=["slow", "fast"])
     table = nw.value_added(fit, "t")
     assert table.equals(nw.value_added(fit, "t", latent_class="fast"))
-    assert "class fast" in str(table)
+    assert "class fast" in table.remark
     with pytest.raises(nw.InputError, match="does not feel"):
         nw.value_added(fit, "t", latent_class="slow")
 

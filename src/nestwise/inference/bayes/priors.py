@@ -80,7 +80,7 @@ def _named_in_full(given: Normals, names: Names, defaults: Normals) -> Normals:
         label = names.labels[names.row(name)]
         if label.block not in ON_OUTCOME:
             raise InputError(f"{name!r} is no coefficient. A variance gets its prior from prior=.")
-        between = f"between[{label.term}]"
+        between = label._replace(block="between").name
         if label.block == "contextual" and between in defaults and between not in given:
             del normals[between]  # both are priors on the slope of one latent mean
         normals[label.name] = value
