@@ -1,12 +1,14 @@
 """Fit seeded random designs, and list any that crash, hang, leave a blank unexplained, or stop short in silence.
 
-usage: python benchmarks/reliability.py [FIRST LAST]
+usage: python benchmarks/reliability.py [FIRST LAST] [--mixtures]
 
-Unless it says that it did not converge, or that a higher maximum may exist, a fit is checked. A mixture is searched
-again from five times the starts, under another seed. Any other model fitted by maximum likelihood is climbed again
-from scattered starts. A fit that is worse by more than 0.01 has stopped short.
+Unless it says that it did not converge, a fit is checked. A mixture is searched again under another seed, from five
+times the starts or 500, whichever is less, but at least twice as many. Any other model fitted by maximum likelihood is
+climbed again from scattered starts. A fit that is worse by more than 0.01 has missed the maximum. That is a fault,
+unless it notes that a higher one may exist. A mixture that is refused, but fitted from 500 starts, has missed it too.
 """
 
+import argparse
 import sys
 import time
 import warnings
@@ -22,6 +24,8 @@ from nestwise.engine.optimise.ascent import Ascent
 from nestwise.notes import Topic
 
 SLOW = 30  # seconds of CPU
+MISS = 0.01  # in log-likelihood
+MANY_STARTS = 500
 
 
 def outcome(found: Design) -> tuple[str, str]:
@@ -33,7 +37,8 @@ def outcome(found: Design) -> tuple[str, str]:
             fit = found.fit()
             table, _ = fit.tidy(), str(fit)
     except nw.InputError as error:
-        return "refused", str(error)
+        gave_up = _is_mixture(found) and _searched_again(found, MANY_STARTS) is not None
+        return "GAVE UP" if gave_up else "refused", str(error)
     except Exception as error:
         return "CRASHED", repr(error)
     if (elapsed := time.process_time() - started) > SLOW:
@@ -43,16 +48,37 @@ def outcome(found: Design) -> tuple[str, str]:
         return "BLANK", ""
     if not fit.converged:
         return "not converged", f"{elapsed:.1f} s"
-    if any(Topic.MAXIMUM in note.affects for note in fit.notes):
-        return "doubt noted", f"{elapsed:.1f} s"
-    if found.options.get("method") != "bayes" and (gap := _shortfall(found, fit)) > 0.01:
-        return "SHORT", f"by {gap:.3f}"
-    return "sound", f"{elapsed:.1f} s"
+    doubted = any(Topic.MAXIMUM in note.affects for note in fit.notes)
+    if found.options.get("method") != "bayes" and (gap := _shortfall(found, fit)) > MISS:
+        return "missed, doubt noted" if doubted else "SHORT", f"by {gap:.3f}"
+    return "doubt noted" if doubted else "sound", f"{elapsed:.1f} s"
+
+
+def _is_mixture(found: Design) -> bool:
+    return found.options.get("classes", 1) > 1
+
+
+def is_quick_mixture(found: Design) -> bool:
+    """A third cluster effect makes a long search take minutes."""
+    has_factor = "cluster_classes" not in found.options
+    return _is_mixture(found) and not (has_factor and "(t | school)" in found.model)
+
+
+def _searched_again(found: Design, starts: int) -> Any:
+    """None if it is refused."""
+    spare_the_jackknife = {"se": "robust"} if {"survey", "cluster"} & set(found.options) else {}
+    try:
+        return found.fit(starts=starts, seed=1, **spare_the_jackknife)
+    except nw.InputError:
+        return None
 
 
 def _shortfall(found: Design, fit: Any) -> float:
-    if found.options.get("classes", 1) > 1:
-        longer = found.fit(starts=5 * fit.model.search.starts, seed=1)
+    if _is_mixture(found):
+        used = fit.model.search.starts
+        longer = _searched_again(found, max(min(5 * used, MANY_STARTS), 2 * used))
+        if longer is None:
+            return 0.0
         if fit.model.steps:  # only the first step is a search
             return longer.model.steps.first.value - fit.model.steps.first.value
         return (longer.loglik - fit.loglik) / fit.model.weighting.multiplier
@@ -65,11 +91,19 @@ def _shortfall(found: Design, fit: Any) -> float:
 
 
 def main() -> int:
-    first, last = map(int, sys.argv[1:] or (0, 2000))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int, nargs="?", default=0)
+    parser.add_argument("last", type=int, nargs="?", default=2000)
+    parser.add_argument("--mixtures", action="store_true", help="only mixtures, with at most two cluster effects")
+    arguments = parser.parse_args()
+    searched: Counter[str] = Counter()
     counts: Counter[tuple[str, str]] = Counter()
-    for seed in range(first, last):
+    for seed in range(arguments.first, arguments.last):
         found = design(seed)
+        if arguments.mixtures and not is_quick_mixture(found):
+            continue
         kind, details = outcome(found)
+        searched[kind] += _is_mixture(found)
         counts[found.function, kind] += 1
         if kind not in ("sound", "doubt noted"):
             print(
@@ -86,6 +120,9 @@ def main() -> int:
     print("\n| Model | " + " | ".join(kinds) + " |\n|---|" + "---:|" * len(kinds))
     for model in models:
         print(f"| `{model}` | " + " | ".join(str(counts[model, kind]) for kind in kinds) + " |")
+    missed = searched["missed, doubt noted"] + searched["SHORT"] + searched["GAVE UP"]
+    checked = missed + searched["sound"] + searched["doubt noted"]
+    print(f"\nThe default search missed the best known maximum in {missed} of {checked} mixtures.")
     return int(any(kind.isupper() for kind in kinds))
 
 

@@ -63,8 +63,7 @@ class Rounds:
 
     def further(self, found: Race) -> Race:
         """All that has been found, after one more round."""
-        near = self.starter.around(found.theta[0], self.size // 2) if found else np.empty((0, self.model.layout.size))
-        starts = np.vstack([near, self.starter.fresh(self.size - len(near))])
+        starts = self._further_starts(found)
         return self._beside_simpler(
             found + race(self.model, starts, self.finishers, SETTINGS.tolerance, SETTINGS.long_heat)
         )
@@ -72,17 +71,27 @@ class Rounds:
     def until_settled(self, found: Race) -> Race:
         # Under constraints, each labelling has a maximum of its own, so the leaders need not agree.
         leaders = 0 if self.model.surface else min(len(found.values), self.finishers + 1)
-        if found.recurrences >= max(SETTINGS.least_agreeing, SETTINGS.agreeing_share * leaders) and not found.spare:
+        leaders_agree = found.recurrences >= max(SETTINGS.least_agreeing, SETTINGS.agreeing_share * leaders)
+        if leaders_agree and not self._hides_peaks(found):
             return found
+        is_small = len(self.model.people.weights) <= SETTINGS.small_sample
+        persistence = SETTINGS.small_sample_persistence if is_small else 1
         without_gain = 0
-        for _ in range(SETTINGS.most_rounds):
+        for _ in range(persistence * SETTINGS.most_rounds):
             before = found.best
             found = self.further(found)
             without_gain = without_gain + 1 if found.best < before + found.same else 0
-            rugged = found.spare or found.peaks >= SETTINGS.many_peaks
-            if without_gain >= (SETTINGS.patience_among_peaks if rugged else 1) and not found.doubtful:
+            is_rugged = found.peaks >= SETTINGS.many_peaks or self._hides_peaks(found)
+            patience = persistence * SETTINGS.patience_among_peaks if is_rugged else 1
+            if without_gain >= patience and not found.doubtful:
                 break
         return found
+
+    def _hides_peaks(self, found: Race) -> bool:
+        """Whether the highest peak may be one that few starts reach, however well the leaders agree."""
+        if found.spare or not found or found.collapsed > SETTINGS.collapsed_share * found.starts:
+            return True
+        return bool(self.model.class_sizes(found.theta[:1]).min() < SETTINGS.tiny_class)
 
     def _first_starts(self) -> Floats:
         if not (self.simpler and self.below and (self.model.surface or self.simpler.membership.classes > 1)):
@@ -93,6 +102,21 @@ class Rounds:
             return np.vstack([relabelled, self.starter.fresh(self.size // SETTINGS.constrained_fresh_share + 1)])
         extended = self.starter.beyond(self.simpler, maxima, self.size // 2)
         return np.vstack([extended, self.starter.fresh(self.size - len(extended))])
+
+    def _further_starts(self, found: Race) -> Floats:
+        def number(share: float) -> int:
+            return int(share * self.size)
+
+        starter = self.starter
+        parts = []
+        if found:
+            parts.append(starter.around(found.theta[0], number(SETTINGS.rearranged_share)))
+            parts.append(starter.shaken(found.maxima[: SETTINGS.extended_maxima], number(SETTINGS.shaken_share)))
+        if self.simpler and self.below and not self.model.surface and number(SETTINGS.extended_share):
+            maxima = self.below.maxima[: SETTINGS.extended_maxima]
+            parts.append(starter.beyond(self.simpler, maxima, number(SETTINGS.extended_share), SETTINGS.seeded_share))
+        parts.append(starter.fresh(self.size - sum(map(len, parts))))
+        return np.vstack(parts)
 
     def _beside_simpler(self, found: Race) -> Race:
         """Judge whether the added class is spare, and see to it that the likelihood does not fall."""

@@ -32,13 +32,25 @@ class Settings:
     least_finishers: int = 4
     tolerance: float = 1e-5
 
-    # If the leading starts disagree, the surface has many peaks, and further rounds rearrange the best solution.
+    # If the leading starts disagree, the surface has many peaks, and further rounds follow.
     agreeing_share: float = 0.8
     least_agreeing: int = 3
     most_rounds: int = 6
     long_heat: int = 20  # steps; a peak that is hard to find is often slow to climb
+    rearranged_share: float = 0.25  # of their starts dissolve one class of the best solution, and split another
+    shaken_share: float = 0.25  # are scattered around the best solutions
+    extended_share: float = 0.3  # extend the simpler model's again; the rest are fresh
+    seeded_share: float = 0.5  # of those extensions gather the new class around an ill-fitted person
     many_peaks: int = 5
-    patience_among_peaks: int = 2  # rounds without a gain, where a class is spare or the peaks are many
+    patience_among_peaks: int = 2  # rounds without a gain, where peaks are many or narrow
+
+    # They also follow if a class is spare or tiny, or if many starts collapse, since narrow peaks are then likely.
+    tiny_class: float = 15.0  # persons
+    collapsed_share: float = 1 / 3
+
+    # Among so few persons each can make a peak, and rounds are cheap: so many times the rounds and the patience.
+    small_sample: int = 150
+    small_sample_persistence: int = 2
 
     # A maximum is doubted unless this share of the finished starts reach it.
     trusted_share: float = 1 / 3
@@ -73,6 +85,15 @@ class Starts:
     least_membership: float = 0.1  # of a person who counts as a member
     steepness: float = 2.0  # of the cut, per SD; soft cuts leave the climb room to move persons
     least_share: float = 1e-3  # of a person in a class, so that no class starts empty
+
+    # A seeded class has so many persons. Its seed is drawn by this power of the squared distance from their class.
+    seed_persons: tuple[float, float] = (1.0, 30.0)
+    seed_power: float = 2.0
+
+    # A shaken start moves each coordinate by an SD in this range.
+    shake: tuple[float, float] = (0.1, 0.6)
+    logit_shake: float = 4.0  # times as much for logits, whose scale is wider
+    widest_logit: float = 3.0  # one that has run away is first brought back to this, where it has a slope again
 
     # Clusters are divided by their classes, and in some starts by their persons' features too.
     feature_share: float = 0.3

@@ -104,6 +104,29 @@ class Starter:
     def _split_class(self, shares: Floats, which: Ints) -> Floats:
         return self._split(shares, which, self.features, self.shard.mass)
 
+    def _seeded(self, shares: Floats) -> Floats:
+        """To each division, add a small class: a person who lies far from their own, and the nearest others."""
+        features = self.features
+        mass = self.shard.mass
+        weights = shares * mass + TINY
+        centres = weights @ features.T / weights.sum(axis=2, keepdims=True)  # (n, classes, features)
+        misfit = (shares * self._squared_distances(centres)).sum(axis=1)
+        odds = STARTS.seed_power * np.log(misfit + TINY) + np.log(mass + TINY)
+        seeds = (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=1)
+        nearest_first = self._squared_distances(features.T[seeds]).argsort(axis=1)
+        persons = np.bincount(self.shard.pattern)[nearest_first]
+        wanted = np.exp(self.rng.uniform(*np.log(STARTS.seed_persons), (len(shares), 1)))
+        joins = np.empty(misfit.shape, bool)
+        np.put_along_axis(joins, nearest_first, persons.cumsum(axis=1) - persons < wanted, axis=1)
+        new = np.where(joins, 1 - STARTS.least_share, TINY)[:, None]
+        return np.concatenate([shares * (1 - new), new], axis=1)
+
+    def _squared_distances(self, points: Floats) -> Floats:
+        """From points (..., features) to every pattern."""
+        features = self.features
+        squares = (points**2).sum(axis=-1, keepdims=True) + (features**2).sum(axis=0)
+        return np.maximum(squares - 2 * points @ features, 0.0)
+
     def _cluster_means(self, values: Floats) -> Floats:
         """Of values (any, patterns), shrunk a little towards their overall mean."""
         shard = self.shard
@@ -148,7 +171,7 @@ class Starter:
         """One start, from the classes that another fit found in the same persons."""
         return self.divided(self.by_pattern(posterior.classes)[None], posterior.cluster_classes[None])
 
-    def beyond(self, simpler: Mixture, solutions: Floats, n: int) -> Floats:
+    def beyond(self, simpler: Mixture, solutions: Floats, n: int, seeded_share: float = 0.0) -> Floats:
         """Starts that add a class, a cluster class or random logits to a simpler model's solutions."""
         new = self.model.membership
         old = simpler.membership
@@ -158,8 +181,10 @@ class Starter:
         inherited = simpler.layout.split(solutions[origins])
         if new.classes > old.classes:
             each_in_turn = self.rng.permutation(np.arange(n) % old.classes)
-            starts = self.divided(self._split_class(shares[origins], each_in_turn))
-            return self.inherit(starts, inherited, WITHOUT_CLASSES)
+            divisions = self._split_class(shares[origins], each_in_turn)
+            if seeded := int(seeded_share * n):
+                divisions[:seeded] = self._seeded(shares[origins[:seeded]])
+            return self.inherit(self.divided(divisions), inherited, WITHOUT_CLASSES)
         clusters = None
         if new.cluster_classes > old.cluster_classes:
             clusters = np.array([posterior.cluster_classes for posterior in posteriors])[origins]
@@ -186,6 +211,15 @@ class Starter:
         # Some keep the classes, and differ in their cluster classes, random logits and variances.
         divisions[STARTS.kept_every - 1 :: STARTS.kept_every] = shares / shares.sum(axis=0)
         return self.divided(divisions)
+
+    def shaken(self, solutions: Floats, n: int) -> Floats:
+        """Starts scattered around solutions, to reach peaks that differ from them in more than who is in a class."""
+        layout = self.model.layout
+        of_logits = layout.mask(*self.model.membership.shapes)
+        origins = solutions[np.arange(n) % len(solutions)]
+        origins = np.where(of_logits, origins.clip(-STARTS.widest_logit, STARTS.widest_logit), origins)
+        scales = self.rng.uniform(*STARTS.shake, (n, 1)) * np.where(of_logits, STARTS.logit_shake, 1.0)
+        return self.off_zero(origins + scales * self.rng.standard_normal(origins.shape))
 
     def inherit(self, starts: Floats, blocks: Blocks, names: tuple[str, ...]) -> Floats:
         layout = self.model.layout
