@@ -44,16 +44,16 @@ def test_ids_that_repeat_in_every_school_equal_unique_ones_when_nested():
     assert_same_fit(nw.lmm("y ~ x + (1 | school/room)", DATA), nw.lmm("y ~ x + (1 | room_id) + (1 | school)", DATA))
 
 
-def test_ids_that_repeat_in_every_school_are_otherwise_refused_with_both_readings():
-    with pytest.raises(nw.InputError, match=r"\(1 \| school/room\).*crossed"):
-        nw.lmm("y ~ x + (1 | room) + (1 | school)", DATA)
+def test_ids_that_repeat_in_every_school_are_crossed_as_written_and_the_other_reading_is_shown():
+    assert "(1 | school/room)" in " ".join(nw.lmm("y ~ x + (1 | room) + (1 | school)", DATA).notes)
+    assert "school/room" not in " ".join(nw.lmm("y ~ x + (1 | C(room)) + (1 | school)", DATA).notes)
 
 
 def test_movers_are_counted_and_not_steered_to_nesting():
     moved = DATA.assign(school=DATA["school"].mask(DATA.index < 2, 5))
-    with pytest.raises(nw.InputError, match="2 values of 'room_id' move") as error:
-        nw.lmm("y ~ x + (1 | room_id) + (1 | school)", moved)
-    assert "school/" not in str(error.value)
+    fit = nw.lmm("y ~ x + (1 | room_id) + (1 | school)", moved)
+    assert f"2 of {DATA['room_id'].nunique()} room_id in more than one school" in str(fit)
+    assert "school/" not in str(fit)
 
 
 @every_model
@@ -101,7 +101,7 @@ def test_no_cluster_variance_is_the_ordinary_regression_with_a_note():
     assert block(fit, "variance") == 0
     assert np.isnan(block(fit, "variance", "se"))
     assert any("ordinary regression" in note for note in fit.notes)
-    assert "support no ranking" in " ".join(nw.value_added(fit).notes)
+    assert "supports no ranking" in " ".join(nw.value_added(fit).notes)
 
 
 def with_own_slopes(share):

@@ -16,6 +16,7 @@ class Code(Enum):
     # The data and the call
     SUSPECT_VALUE = auto()
     EMPTY_CELLS = auto()
+    REPEATED_IDS = auto()
     NOT_NORMAL = auto()
     EVENT_CODING = auto()
     NO_EVENTS = auto()
@@ -68,6 +69,7 @@ _AFFECTED_BY = {
         *_DOUBTFUL_SEARCH,
         *(Code.NOT_CONVERGED, Code.ROUGH_INTEGRATION, Code.NO_ERRORS, Code.NOT_IDENTIFIED, Code.BOUND_REACHED),
         *(Code.ZERO_VARIANCE, Code.SINGULAR, Code.INFINITE_VARIANCE, Code.BLANK_LOADINGS),
+        Code.REPEATED_IDS,
         *(Code.SUSPECT_VALUE, Code.EVENT_CODING, Code.OVERDISPERSED, Code.DISTANT_ORIGIN, Code.UNEQUAL_SHARES),
         *(Code.EMPTY_CLASS, Code.DUPLICATE_CLASSES, Code.PRIOR_LIMIT, Code.STRONG_PRIOR, Code.PRIOR_MATTERS),
     },

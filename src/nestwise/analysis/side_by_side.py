@@ -164,7 +164,7 @@ def _rows(fit: Result, level: float) -> pd.DataFrame:
 
 
 def _statistics(fit: Result) -> dict[str, float]:
-    sizes = {"Observations": fit.n_obs} | {f"Units of {level.name}": len(level) for level in fit.sample.levels}
+    sizes = {"Observations": fit.n_obs} | {f"Units of {level.name}": len(level) for level in fit.sample.groupings}
     criteria = {label: fit.criteria.get(name, np.nan) for name, label in CRITERIA.items()}
     found = sizes | {"Parameters": fit.n_params, "Log-likelihood": fit.loglik} | criteria
     return {name: value for name, value in found.items() if np.isfinite(value)}

@@ -1,5 +1,6 @@
 """Predicted random effects with honest uncertainty, and the ranking of clusters by them."""
 
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
-from nestwise.data.groupings import Level
+from nestwise.data.groupings import Grouping
 from nestwise.data.sample import Sample
 from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import some
@@ -18,7 +19,7 @@ from nestwise.notes import Topic
 from nestwise.options import checked
 from nestwise.parameters.names import Range
 from nestwise.report.estimates import Wording
-from nestwise.report.summary import Table
+from nestwise.report.summary import Section, Summary, Table, with_ids
 from nestwise.results.fit import Fit
 from nestwise.results.result import Result
 from nestwise.results.value_added import added_value
@@ -26,6 +27,19 @@ from nestwise.results.value_added import added_value
 COLUMNS = ("label", "estimate", "se", "lower", "upper", "persons", "rows", "rank", "quintile")  # an id gives way
 DRAWS = 4000
 NUMBERS = 2**23  # with very many clusters there are fewer draws, but never under 200
+AT_EACH_END = 10  # of a printed ranking
+
+
+class Ranking(Table):
+    """It holds every unit, by id, and prints the highest and the lowest."""
+
+    def summary(self) -> Summary:
+        rows = with_ids(self).sort_values("rank", kind="stable").filter(regex=r"^(?!prob_q[1-5]$)")
+        remark = self.remark
+        if len(rows) > 2 * AT_EACH_END:
+            remark = f"The {AT_EACH_END} highest and the {AT_EACH_END} lowest of {len(rows):,}. {remark}"
+            rows = pd.concat([rows.head(AT_EACH_END), rows.tail(AT_EACH_END)])
+        return replace(super().summary(), sections=(Section("", rows.dropna(axis=1, how="all"), remark),))
 
 
 @checked
@@ -101,10 +115,10 @@ def value_added(
     if fixed := _fixed_at_zero(fit, found.level):
         notes.append(f"Fixed at zero by the constraints, and not by the data: {some(fixed)}.")
     notes += [note for note in fit.notes if Topic.CLUSTER_EFFECTS in note.affects]
-    return Table.of(table, f"Value added to {term}, by {found.level.name}", notes, remark=remark)
+    return Ranking.of(table, f"Value added to {term}, by {found.level.name}", notes, remark=remark)
 
 
-def _fixed_at_zero(fit: Result, level: Level) -> list[str]:
+def _fixed_at_zero(fit: Result, level: Grouping) -> list[str]:
     if not isinstance(fit, Fit):
         return []
     found = fit.quantities
@@ -112,19 +126,24 @@ def _fixed_at_zero(fit: Result, level: Level) -> list[str]:
     return [label.name for label in labels if label.range is Range.VARIANCE and label.group == level.name]
 
 
-def _units_above(sample: Sample, level: Level) -> dict[str, Any]:
+def _units_above(sample: Sample, level: Grouping) -> dict[str, Any]:
     """Each unit's ancestors, unless its own id names them already."""
     columns = {}
-    for above in sample.levels[sample.level(level.name) + 1 :]:
+    for above in sample.above(level):
         if not set(above.group) <= set(level.group):
-            ids = above.ids.to_flat_index().repeat(np.diff(above.children(level)))
+            ids = above.ids.to_flat_index()[level.parents(above)]
             name = f"{above.name}_id" if above.name in COLUMNS else above.name
             columns[name] = ids.map(lambda own: ":".join(map(str, own))) if len(above.group) > 1 else ids
     return columns
 
 
-def _sizes(sample: Sample, level: Level) -> dict[str, Floats]:
+def _sizes(sample: Sample, level: Grouping) -> dict[str, Floats]:
     """How many persons each unit has. Where the model does not say who they are, its rows and its lower units."""
+    if sample.crossed:
+        lower = [grouping for grouping in sample.crossed[: sample.level(level.name)] if grouping.single]
+        met = {f"n_{own.name}": np.diff((level.membership.T.tocsr() @ own.membership).indptr) for own in lower}
+        return {"rows": level.sizes} | met
+    level = sample.levels[sample.level(level.name)]
     below = [] if sample.persons else sample.levels[: sample.level(level.name)]
     counts = {"rows" if below else "persons": np.diff(level.children(sample.persons))}
     return counts | {f"n_{lower.name}": np.diff(level.children(lower)) for lower in below}

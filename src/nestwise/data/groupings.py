@@ -1,5 +1,6 @@
 """Which unit each row belongs to, at every level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,7 +11,7 @@ import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.checks.spellings import is_deliberate, refuse_respelled
-from nestwise.data.formula.terms import Group
+from nestwise.data.formula.terms import Group, Multiple
 from nestwise.data.frame import Columns
 from nestwise.errors import InputError, count, some
 
@@ -20,21 +21,101 @@ ROUNDING = 1e-12  # and so are those that differ by less than this share of thei
 WIDESPREAD = 0.8  # an id in this share of the outer units is no mover, but a label that starts afresh in each
 
 
-@dataclass(frozen=True)
-class Level:
-    """Units, in the order of the sorted rows."""
+class Grouping:
+    """The units after a bar in a formula."""
 
-    group: Group
+    group: Group  # the columns of their ids
     ids: pd.Index
-    offsets: Ints  # (units + 1,) runs of rows
     ranks: Ints  # each id's place among the sorted ids
+    single = True  # whether each row has exactly one unit
 
     @property
     def name(self) -> str:
         return ":".join(self.group)
 
+    @property
+    def written(self) -> Group | Multiple:
+        return self.group
+
+    @property
+    def columns(self) -> list[str]:
+        """All that say which units a row has."""
+        return list(self.group)
+
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def sizes(self) -> Ints:
+        """Each unit's number of rows."""
+        return np.bincount(self.membership.indices, minlength=len(self))
+
+    @property
+    def of_rows(self) -> Ints:
+        """Each row's unit."""
+        return self.membership.indices
+
+    @property
+    def membership(self) -> Any:
+        """How much of each unit's effect a row gets: CSR (rows, units)."""
+        raise NotImplementedError
+
+    @property
+    def exposure(self) -> Floats | float:
+        """The share of the units' variance that each row has."""
+        return 1.0
+
+    def parents(self, outer: "Grouping") -> Ints | None:
+        """The unit of another grouping that holds each of these, if one does."""
+        return parents_of(self.of_rows, outer.of_rows, len(self)) if self.single and outer.single else None
+
+    def all_tied(self, values: Floats) -> bool:
+        """Whether values by row are exactly the same within every unit."""
+        units = self.of_rows
+        one = np.empty(len(self))
+        one[units] = values
+        return bool((one[units] == values).all())
+
+    def require_several(self) -> None:
+        if len(self) < 2:
+            raise InputError(f"All rows used have the same {self.name!r}. This model needs at least two units.")
+
+    def positions(self, columns: Columns) -> Ints:
+        """The unit of each of some rows; −1 where it is new or not given."""
+        return self.lookup(np.arange(1.0, len(self) + 1)[None], columns)[0].astype(int) - 1
+
+    def table(self, columns: dict[Any, Any]) -> pd.DataFrame:
+        """Values by unit, under their ids, sorted."""
+        return pd.DataFrame(columns, self.ids).take(np.argsort(self.ranks))
+
+    def lookup(self, values: Floats, columns: Columns) -> Floats:
+        """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
+        if not set(self.group) <= set(columns.frame):
+            return np.zeros((len(values), len(columns)))
+        known_codes = []
+        new_codes = []
+        for name in self.group:
+            own, fitted = pd.factorize(self.ids.get_level_values(name))
+            codes, new = columns.ids(name)
+            refuse_respelled(name, new, fitted, is_deliberate(columns.frame[name]))
+            known_codes.append(own)
+            new_codes.append(np.append(fitted.get_indexer(new), -1)[codes])
+        unit = pd.MultiIndex.from_arrays(known_codes).get_indexer(pd.MultiIndex.from_arrays(new_codes))
+        return values[:, unit] * (unit >= 0)
+
+
+@dataclass(frozen=True)
+class Level(Grouping):
+    """Nested units, in the order of the sorted rows."""
+
+    group: Group
+    ids: pd.Index
+    offsets: Ints  # (units + 1,) runs of rows
+    ranks: Ints
+
+    @property
+    def membership(self) -> Any:
+        return one_each(self.of_rows, len(self))
 
     @cached_property
     def sizes(self) -> Ints:
@@ -42,16 +123,11 @@ class Level:
 
     @property
     def of_rows(self) -> Ints:
-        """Each row's unit."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def children(self, below: "Level | None") -> Ints:
         """Runs of the units below, or of the rows."""
         return self.offsets if below is None else np.searchsorted(below.offsets, self.offsets)
-
-    def require_several(self) -> None:
-        if len(self) < 2:
-            raise InputError(f"All rows used have the same {self.name!r}. This model needs at least two units.")
 
     def require_two_levels(self, members: int, noun: str) -> None:
         """Refuse units that leave nothing to compare, between them or within them."""
@@ -81,28 +157,19 @@ class Level:
             )
         return np.maximum.reduceat(values, self.offsets[:-1])
 
-    def positions(self, columns: Columns) -> Ints:
-        """The unit of each of some rows; −1 where it is new or not given."""
-        return self.lookup(np.arange(1.0, len(self) + 1)[None], columns)[0].astype(int) - 1
 
-    def table(self, columns: dict[Any, Any]) -> pd.DataFrame:
-        """Values by unit, under their ids, sorted."""
-        return pd.DataFrame(columns, self.ids).take(np.argsort(self.ranks))
+def one_each(units: Ints, n_units: int) -> Any:
+    """The membership of rows that each have one unit."""
+    from scipy.sparse import csr_array
 
-    def lookup(self, values: Floats, columns: Columns) -> Floats:
-        """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
-        if not set(self.group) <= set(columns.frame):
-            return np.zeros((len(values), len(columns)))
-        known_codes = []
-        new_codes = []
-        for name in self.group:
-            own, fitted = pd.factorize(self.ids.get_level_values(name))
-            codes, new = columns.ids(name)
-            refuse_respelled(name, new, fitted, is_deliberate(columns.frame[name]))
-            known_codes.append(own)
-            new_codes.append(np.append(fitted.get_indexer(new), -1)[codes])
-        unit = pd.MultiIndex.from_arrays(known_codes).get_indexer(pd.MultiIndex.from_arrays(new_codes))
-        return values[:, unit] * (unit >= 0)
+    return csr_array((np.ones(len(units)), units, np.arange(len(units) + 1)), (len(units), n_units))
+
+
+def parents_of(inner: Ints, outer: Ints, n_inner: int) -> Ints | None:
+    """From codes by row, the outer unit of each inner one; None if any has two."""
+    parent = np.empty(n_inner, int)
+    parent[inner] = outer
+    return parent if (parent[inner] == outer).all() else None
 
 
 def identify(columns: Columns, group: Group) -> tuple[Ints, pd.Index]:
@@ -118,7 +185,7 @@ def identify(columns: Columns, group: Group) -> tuple[Ints, pd.Index]:
     return codes, pd.MultiIndex.from_arrays([ids[own[example]] for own, ids in parts])
 
 
-class _Units(NamedTuple):
+class Units(NamedTuple):
     group: Group
     codes: Ints  # (rows,)
     ids: pd.Index
@@ -128,18 +195,18 @@ class _Units(NamedTuple):
         return ":".join(self.group)
 
 
-def nest(columns: Columns, groups: list[Group], ordered: bool) -> tuple[Ints, tuple[Level, ...]]:
-    """The rows, sorted into their units, and the levels, lowest first.
-
-    ``ordered`` says that the groups are given lowest first; otherwise the data decide.
-    """
+def units_of(columns: Columns, groups: Sequence[Group], ordered: bool = False) -> list[Units]:
+    """``ordered`` says that the groups are given lowest first; otherwise those with more units come first."""
     if len(groups) > MOST_LEVELS:
-        raise InputError(f"At most {MOST_LEVELS} levels of nesting are supported.")
-    if not groups:
+        raise InputError(f"A model may have at most {MOST_LEVELS} groupings.")
+    found = [Units(group, *identify(columns, group)) for group in groups]
+    return found if ordered else sorted(found, key=lambda units: -len(units.ids))
+
+
+def nest(columns: Columns, found: list[Units], ordered: bool = False) -> tuple[Ints, tuple[Level, ...]]:
+    """The rows, sorted into their units, and the levels, lowest first."""
+    if not found:
         return columns.rows, ()
-    found = [_Units(group, *identify(columns, group)) for group in groups]
-    if not ordered:
-        found.sort(key=lambda units: -len(units.ids))
     lowest = found[0]
     ancestors = [np.arange(len(lowest.ids))]  # of each lowest unit, at each level
     for inner, outer in pairwise(found):
@@ -159,42 +226,44 @@ def nest(columns: Columns, groups: list[Group], ordered: bool) -> tuple[Ints, tu
     return columns.rows[np.argsort(narrow, kind="stable")], tuple(levels)
 
 
-def _parents(inner: _Units, outer: _Units, ordered: bool) -> Ints:
+def _parents(inner: Units, outer: Units, ordered: bool) -> Ints:
     """The outer unit of each inner one."""
-    parent = np.empty(len(inner.ids), int)
-    parent[inner.codes] = outer.codes
-    if (parent[inner.codes] != outer.codes).any():
-        raise _not_nested(inner, outer, ordered)
+    parent = parents_of(inner.codes, outer.codes, len(inner.ids))
+    if parent is None:
+        raise NotNestedError(inner, outer, ordered)
     if len(inner.ids) == len(outer.ids) and not ordered:
-        raise InputError(
-            f"{inner.name!r} and {outer.name!r} group the rows in the same way, so their variances "
-            "cannot be told apart. Keep one of them."
-        )
+        raise same_units(inner.name, outer.name)
     return parent
 
 
-def _not_nested(inner: _Units, outer: _Units, ordered: bool) -> InputError:
-    ids = inner.ids
-    n_outer = outer.codes.max() + 1
-    pairs = np.unique(inner.codes * n_outer + outer.codes)
-    homes = np.bincount(pairs // n_outer)  # how many outer units each inner id appears in
-    a, b = inner.name, outer.name
-    shared = ids[homes > 1]
-    crossed = "crossed random effects, which are not supported yet"
-    if len(shared) > len(ids) / 2 and homes.max() >= WIDESPREAD * n_outer:
-        if not ordered and np.bincount(pairs % n_outer).min() >= 0.5 * len(ids):
-            a, b = b, a  # the few labels, such as class A and B, are the ones that repeat
-        if ordered:  # the inner units are a growth model's persons
-            remedy = f"write {b}:{a} for {a}, in person= and in any random term"
-        else:
-            remedy = f"write ({b}/{a}) after the bar, as in (1 | {b}/{a}), or {b}:{a} for {a} in a term of its own"
-        return InputError(
-            f"The same {a!r} ids appear in several values of {b!r}, which has two readings. If the ids start "
-            f"afresh in each {b}, the units are nested: {remedy}. If an id means the same unit everywhere, the model "
-            f"needs {crossed}."
-        )
+def same_units(first: str, second: str) -> InputError:
     return InputError(
-        f"{count(len(shared), 'value')} of {a!r} {'moves' if len(shared) == 1 else 'move'} between values of {b!r} "
-        f"({some(shared)}). Movers need {crossed}. Give each mover one {b}, or keep only their rows from one {b}. "
-        f"If these are different units that share an id, give them ids of their own."
+        f"{first!r} and {second!r} group the rows in the same way, so their variances cannot be told apart. Keep one "
+        "of them."
     )
+
+
+class NotNestedError(Exception):
+    """Some inner units have rows in several outer ones."""
+
+    def refusal(self) -> InputError:
+        """For a model that needs nesting."""
+        inner, outer, ordered = self.args
+        ids = inner.ids
+        n_outer = len(outer.ids)
+        homes = np.bincount(np.unique(inner.codes * n_outer + outer.codes) // n_outer)  # outer units of each inner id
+        a, b = inner.name, outer.name
+        shared = ids[homes > 1]
+        crossed = f"crossed effects, which lmm fits: (1 | {a}) + (1 | {b})"
+        if len(shared) > len(ids) / 2 and homes.max() >= WIDESPREAD * n_outer:
+            where = "in person= and in any random term" if ordered else "in its random term"
+            return InputError(
+                f"The same {a!r} ids appear in several values of {b!r}, which has two readings. If the ids start "
+                f"afresh in each {b}, the units are nested: write {b}:{a} for {a}, {where}. If an id means the same "
+                f"unit everywhere, the model needs {crossed}."
+            )
+        return InputError(
+            f"{count(len(shared), 'value')} of {a!r} {'moves' if len(shared) == 1 else 'move'} between values of "
+            f"{b!r} ({some(shared)}), and this model needs nested units. Movers need {crossed}. If these are "
+            "different units that share an id, give them ids of their own."
+        )

@@ -1,6 +1,6 @@
 """The rows that a model uses: one mask for everything, then sorted into their units."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.formula.terms import Group
+from nestwise.data import crossing
+from nestwise.data.formula.terms import Group, Multiple
 from nestwise.data.frame import Columns, suspect_code, take_data
-from nestwise.data.groupings import Level, nest
+from nestwise.data.groupings import Grouping, Level, NotNestedError, nest, units_of
 from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
 from nestwise.notes import Code, Note
@@ -19,28 +20,38 @@ from nestwise.notes import Code, Note
 @dataclass(frozen=True)
 class Sample:
     columns: Columns  # the rows used, sorted into their units
-    levels: tuple[Level, ...]  # lowest first
+    levels: tuple[Level, ...]  # lowest first; where groupings cross, only the independent units, if any
     dropped: dict[str, int]  # rows, by cause
     variables: tuple[str, ...]
     survey: Survey | None
     repeated: bool  # whether the lowest level is the person, and rows are their repeated measures
+    crossed: tuple[Grouping, ...] = ()  # all the groupings, most units first, unless they are nested
+    doubts: tuple[Note, ...] = ()  # about what the ids mean
 
     @classmethod
     def select(
         cls,
         data: Any,
         needed: Sequence[str],
-        groups: list[Group],
+        groups: Sequence[Group | Multiple],
         survey: Survey | None = None,
         *,
         any_of: Sequence[str] = (),
         optional: Sequence[str] = (),
         repeated: bool = False,
+        may_cross: bool = False,
+        universal: Collection[str] = (),
     ) -> "Sample":
-        """Keep the rows that have all of ``needed``, an id in every group, and one of ``any_of``."""
+        """Keep the rows that have all of ``needed``, an id in every group, and one of ``any_of``.
+
+        The ids in ``universal`` are known to mean the same units everywhere.
+        """
+        single = [group for group in groups if not isinstance(group, Multiple)]
+        multiples = [group for group in groups if isinstance(group, Multiple)]
+        members = [name for multiple in multiples for name in multiple.columns]
         design = survey or NO_SURVEY
-        required = [*needed, *(name for group in groups for name in group)]
-        everyone = take_data(data, [*any_of, *required, *optional, *design.columns])
+        required = [*needed, *(name for group in single for name in group)]
+        everyone = take_data(data, [*any_of, *required, *members, *optional, *design.columns])
         kept = np.ones(len(everyone), bool)
         dropped = {}
 
@@ -53,6 +64,8 @@ class Sample:
             drop("outside the subpopulation", ~_indicator(everyone, design.subpopulation))
         for name in dict.fromkeys([*required, *design.weight_columns, *design.design_columns]):
             drop(f"missing {name}", everyone.missing(name))
+        for multiple in multiples:
+            drop(f"missing all of {multiple.name}", crossing.without_units(multiple, everyone))
         if any_of:
             drop("with nothing observed", np.logical_and.reduce([everyone.missing(name) for name in any_of]))
         for name in design.weight_columns:
@@ -61,8 +74,41 @@ class Sample:
             causes = "; ".join(f"{number:,} {cause}" for cause, number in dropped.items())
             raise InputError(f"No rows are left ({causes or 'the data are empty'}).")
         complete = everyone.subset(np.flatnonzero(kept)) if dropped else everyone
-        rows, levels = nest(complete, groups, ordered=repeated)
-        return cls(complete.subset(rows), levels, dropped, tuple(dict.fromkeys([*any_of, *needed])), survey, repeated)
+        found = units_of(complete, single, ordered=repeated)
+        crossed: tuple[Grouping, ...] = ()
+        doubts: tuple[Note, ...] = ()
+        try:
+            rows, levels = nest(complete, found, ordered=repeated)
+        except NotNestedError as error:
+            if not may_cross:
+                raise error.refusal() from None
+            identified = everyone.subset(np.flatnonzero(everyone.present(name for group in single for name in group)))
+            doubts = crossing.check_repeated_ids(units_of(identified, single) if dropped else found, universal)
+            levels = ()
+        if multiples or (found and not levels):
+            psu = tuple(name for name in (design.strata, design.psu) if name and design.psu)
+            rows, levels, crossed = crossing.cross(complete, found, multiples, psu)
+        variables = tuple(dict.fromkeys([*any_of, *needed]))
+        return cls(complete.subset(rows), levels, dropped, variables, survey, repeated, crossed, doubts)
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        """Those of the model, most units first."""
+        return self.crossed or self.levels
+
+    def above(self, grouping: Grouping) -> list[Grouping]:
+        """The groupings that hold each of its units whole."""
+        later = self.groupings[self.level(grouping.name) + 1 :]
+        return [outer for outer in later if not self.crossed or grouping.parents(outer) is not None]
+
+    def require_independent_units(self, purpose: str) -> None:
+        if self.crossed and not self.levels:
+            raise InputError(
+                f"{purpose} needs independent units, and there are none: the groupings cross "
+                f"({crossing.describe(self.crossed)}), and no one of them holds all the others. Use the model-based "
+                "errors, without weights; or, if some larger units such as districts share no members, add them as a "
+                "random term."
+            )
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -92,13 +138,26 @@ class Sample:
         return self.levels[-1].offsets if self.levels else np.arange(len(self.rows) + 1)
 
     def level(self, name: str | None) -> int:
-        """The position of a level, by default the top one. ``school:class`` also answers to ``class``."""
+        """The position of a grouping, by default the top one. ``school:class`` also answers to ``class``."""
         if name is None:
-            return len(self.levels) - 1
-        for names in ([level.name for level in self.levels], [level.group[-1] for level in self.levels]):
-            if name in names:
-                return names.index(name)
-        raise unknown("grouping", name, [level.name for level in self.levels])
+            return len(self.groupings) - 1
+        names = [grouping.name for grouping in self.groupings]
+        for known in (names, [grouping.group[-1] for grouping in self.groupings]):
+            if name in known:
+                return known.index(name)
+        raise unknown("grouping", name, names)
+
+    def tier(self, name: str | None) -> int:
+        """Of a grouping's weights."""
+        if not self.crossed:
+            return self.level(name) + 1
+        top = self.levels[0]
+        if name not in (None, top.name, top.group[-1]):
+            raise InputError(
+                f"Where groupings cross, only the rows and the independent units ({top.name}) can have weights, and "
+                f"{name!r} is neither."
+            )
+        return 1
 
     def by_unit(self, level: Level | None, names: Sequence[str], role: str) -> Columns:
         """One row per unit, for columns that must not vary within a unit."""
@@ -126,18 +185,29 @@ class Sample:
         return f"{len(self.rows):,} used; {dropped}"
 
     def facts(self) -> list[tuple[str, str]]:
+        if self.crossed:
+            members = [(grouping, grouping.sizes, "rows") for grouping in self.crossed]
+        else:
+            pairs = zip(self.levels, (None, *self.levels), strict=False)
+            members = [(level, np.diff(level.children(low)), low.name if low else "rows") for level, low in pairs]
         units = []
-        for level, below in zip(self.levels, (None, *self.levels), strict=False):
-            sizes = np.diff(level.children(below))
+        for grouping, sizes, noun in members:
             span = f"{sizes.min():,} to {sizes.max():,}" if np.ptp(sizes) else f"{sizes.min():,}"
-            units.append(f"{len(level):,} {level.name} ({span} {below.name if below else 'rows'} each)")
+            units.append(f"{len(grouping):,} {grouping.name} ({span} {noun} each)")
         facts = [("Rows", self.rows_used)]
         if units:
             facts.append(("Units", "; ".join(units)))
+        if self.crossed:
+            facts.append(("Crossed", crossing.describe(self.crossed)))
         return facts
 
+    @property
+    def n_clusters(self) -> int:
+        """How many units the top grouping has."""
+        return len(self.groupings[-1] if self.groupings else self.rows)
+
     def notes(self) -> list[Note]:
-        notes = []
+        notes = list(self.doubts)
         for name in self.variables:
             if self.columns.array(name).dtype.kind in "iuf":
                 values = self.columns.numbers(name)

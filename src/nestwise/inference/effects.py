@@ -6,20 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.data.groupings import Level
+from nestwise.data.groupings import Grouping
 from nestwise.inference.covariance import Estimate
-from nestwise.inference.model import Effect, Model
+from nestwise.inference.model import Draws, Effect, Model
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """Unit j's effect is mean_j + Σ_d shared_dj z_d + own_j e_j, for standard normal z and e."""
+    """Unit j's effect is mean_j + Σ_d shared_dj z_d + own_j e_j, for standard normal z and e.
 
-    level: Level
+    The e are independent, unless ``joint`` draws them.
+    """
+
+    level: Grouping
     mean: Floats
     own: Floats
     shared: Floats  # (directions, units)
     remark: str = ""
+    joint: Draws | None = None
 
     @property
     def se(self) -> Floats:
@@ -28,7 +32,12 @@ class Predicted:
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         """In pairs, on opposite sides of the mean. Effects that are all zero still get a random order."""
         common = rng.standard_normal((n // 2, len(self.shared))) @ self.shared
-        errors = common + np.maximum(self.own, 1e-300) * rng.standard_normal(common.shape)
+        own = rng.standard_normal(common.shape)
+        if self.joint:
+            joint = self.joint(n // 2, rng)
+            spread = np.sqrt((joint**2).mean(axis=0))
+            np.divide(joint, spread, out=own, where=spread > 0)
+        errors = common + np.maximum(self.own, 1e-300) * own
         return self.mean + np.vstack([errors, -errors])
 
 
@@ -58,4 +67,4 @@ def predicted(estimates: Sequence[Estimate[Model]], wanted: Effect) -> Predicted
     mean = np.mean(means, axis=0)
     between = (np.array(means) - mean) * np.sqrt((1 + 1 / m) / max(m - 1, 1))
     own = np.sqrt(np.maximum(np.mean(variances, axis=0), 0))
-    return Predicted(found.level, mean, own, np.vstack([*shared, between]), found.remark)
+    return Predicted(found.level, mean, own, np.vstack([*shared, between]), found.remark, found.joint)

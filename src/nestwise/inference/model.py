@@ -15,7 +15,7 @@ import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.formula.design import Column, Design
-from nestwise.data.groupings import Level
+from nestwise.data.groupings import Grouping
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.optimise.optimum import Optimum
@@ -27,6 +27,7 @@ from nestwise.parameters.names import Parameters
 from nestwise.parameters.restriction import Restriction
 from nestwise.parameters.table import ParameterTable
 
+Draws = Callable[[int, np.random.Generator], Floats]  # so many draws, a row each
 Kind = Literal["ml", "reml", "pseudo", "pairwise"]
 ESTIMATORS = {
     "ml": "maximum likelihood",
@@ -49,10 +50,11 @@ class Effect(NamedTuple):
 class Effects(NamedTuple):
     """The posterior of one random term in every unit of a level, at a batch of parameters."""
 
-    level: Level
+    level: Grouping
     mean: Floats  # (batch, units)
     variance: Floats
     remark: str = ""
+    joint: Draws | None = None  # their errors at the first point, in any unit, unless they are independent
 
 
 class Freedom(NamedTuple):
@@ -60,7 +62,7 @@ class Freedom(NamedTuple):
 
     kind: str  # to what, such as the mean, or the logits of the classes
     columns: Floats  # (columns, rows)
-    units: Ints | None = None  # each row's unit, if the combination is random and varies between units
+    units: Grouping | None = None  # if the combination is random, and varies between these
 
 
 class Simulation(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.numerics.codes import distinct
+from nestwise.data.groupings import Grouping
 from nestwise.engine.optimise.surface import PROBE
 from nestwise.inference.covariance import Estimate
 from nestwise.inference.model import Freedom, Model
@@ -86,11 +86,18 @@ def spans(columns: Floats, others: Floats) -> bool:
 def _holds(large: Freedom, small: Freedom, rows: Pairing) -> bool:
     if large.kind != small.kind:
         return False
-    if large.units is not None and small.units is not None:
-        own, theirs = small.units[rows.first], large.units[rows.second]
-        if not own.max() == theirs.max() == distinct(own, theirs).max():
-            return False
+    if large.units and small.units and not _same_units(small.units, large.units, rows):
+        return False
     return spans(large.columns[:, rows.second], small.columns[:, rows.first])
+
+
+def _same_units(small: Grouping, large: Grouping, rows: Pairing) -> bool:
+    """Whether random values are spread alike over the rows, to within a factor, whatever the units are called."""
+    if len(small) != len(large):
+        return False
+    probe = np.random.default_rng(0).standard_normal(len(rows.first))
+    own, theirs = small.membership[rows.first], large.membership[rows.second]
+    return spans((own @ (own.T @ probe))[None], (theirs @ (theirs.T @ probe))[None])
 
 
 def _keeps_constraints(small: Estimate[Any], large: Estimate[Any]) -> bool:
@@ -128,7 +135,7 @@ def embedding(small: Estimate[Any], large: Estimate[Any]) -> Floats | None:
 
 def _identity(label: Label, model: Model) -> tuple[Any, ...]:
     """What a parameter is of, whatever its grouping is called and in whatever order its interaction is written."""
-    units = {level.name: len(level) for level in model.sample.levels}
+    units = {level.name: len(level) for level in model.sample.groupings}
     columns = model.design_columns
     effects = frozenset(
         (frozenset(columns[term].pieces) if term in columns else term, latent_class)

@@ -117,4 +117,4 @@ def effective_df(deviations: Floats, design_df: float) -> float:
     Unequal weights let a few units carry the sum, and it is then as noisy as one from far fewer.
     """
     squares = (deviations**2).sum(axis=0)
-    return float(min(design_df * len(deviations), squares.sum() ** 2 / (squares**2).sum() * 2))
+    return float(min(design_df * len(deviations), squares.sum() ** 2 / (squares**2).sum() * (len(deviations) + 2)))

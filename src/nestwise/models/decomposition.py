@@ -33,7 +33,7 @@ class Decomposition:
         for level, (part, root) in enumerate(zip(self.linear.random, self.roots, strict=False)):
             if part.names:
                 z = self.linear.z(level)
-                moments = (z * self.weights) @ z.T / self.weights.sum()
+                moments = (z * self.weights * part.level.exposure) @ z.T / self.weights.sum()
                 variances[part.level.name] = (root * (moments @ root)).sum(axis=(1, 2))
         return variances
 

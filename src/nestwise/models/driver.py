@@ -13,6 +13,7 @@ from nestwise.engine.linear.profiled import NoResidualError
 from nestwise.engine.numerics.compiled import computing
 from nestwise.engine.optimise.optimum import CollapseError
 from nestwise.engine.optimise.surface import InfeasibleError
+from nestwise.engine.sparse.layout import MOST_NUMBERS, TooLargeError
 from nestwise.errors import InputError
 from nestwise.inference.bayes.posterior import Posterior
 from nestwise.inference.covariance import Errors, Estimate
@@ -39,6 +40,8 @@ def fit(spec: Spec, data: Any) -> Any:
 
 def _errors(asked: Errors | None, model: Model) -> Errors:
     """The kind of errors. Where the likelihood leaves out the design or the clusters, its own would be too small."""
+    if asked in ("robust", "jackknife"):
+        model.sample.require_independent_units(f"se={asked!r}")
     if asked and model.weighting.replication:
         raise InputError("The survey's replicates give the errors, so se has no effect. Leave it out.")
     if model.kind in ("pseudo", "pairwise"):
@@ -58,6 +61,11 @@ def _statistical_causes() -> Iterator[None]:
             "The outcome does not vary within the lowest units once the predictors are allowed for, so there is no "
             "residual variance. Check that no predictor is computed from the outcome, or simplify the random terms."
         ) from None
+    except TooLargeError:
+        raise InputError(
+            f"The groupings cross so widely that their effects would need a factor of more than {MOST_NUMBERS:,} "
+            "numbers. Fit parts of the data that share few units, such as regions, or drop a slope or a grouping."
+        ) from None
     except InfeasibleError:
         raise InputError(
             "No maximum was found that satisfies the constraints. Check that they hold for some values near the free "
@@ -72,10 +80,8 @@ def _statistical_causes() -> Iterator[None]:
 
 def _require_same_units(first: Sample, other: Sample) -> None:
     """Results are pooled unit by unit, so imputed data sets must agree in those."""
-    same_units = all(
-        a.ids.equals(b.ids) and np.array_equal(a.offsets, b.offsets)
-        for a, b in zip(first.levels, other.levels, strict=True)
-    )
+    pairs = zip(first.groupings, other.groupings, strict=True)
+    same_units = all(a.ids.equals(b.ids) and np.array_equal(a.of_rows, b.of_rows) for a, b in pairs)
     if not (same_units and np.array_equal(first.rows, other.rows)):
         raise InputError(
             "The imputed data sets must have the same usable rows, in the same order, with the same ids. Sort them "

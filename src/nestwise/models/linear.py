@@ -14,11 +14,11 @@ from nestwise.data.formula.expressions import Expression
 from nestwise.data.formula.terms import Formula, Term
 from nestwise.data.formula.typical import Typical
 from nestwise.data.frame import Columns, column_names, complete_rows, given_columns
-from nestwise.data.groupings import Level
+from nestwise.data.groupings import Grouping, Level
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Weighting
 from nestwise.engine.linear.absorption import CholeskyPattern
-from nestwise.engine.linear.hierarchy import Hierarchy
+from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
 from nestwise.errors import InputError, some, unknown
 from nestwise.inference.model import Effect, Freedom
 from nestwise.parameters.blocks import (
@@ -34,13 +34,13 @@ MOST_EFFECTS = 30  # at one level
 class RandomPart:
     """One level's random terms. Effects b in the engine's basis are ``transform`` b in the user's."""
 
-    level: Level
+    level: Grouping
     designs: tuple[Design, ...]
     factor: CholeskyPattern
     transform: Floats
 
     @classmethod
-    def learn(cls, level: Level, recipes: list[Recipe], out: Floats) -> "RandomPart":
+    def learn(cls, level: Grouping, recipes: list[Recipe], out: Floats) -> "RandomPart":
         """From its sets of correlated effects. Also writes the standardised columns into ``out``."""
         if len(out) > MOST_EFFECTS or not all(map(len, recipes)):
             raise InputError(f"The random terms of {level.name} must make between 1 and {MOST_EFFECTS} columns.")
@@ -88,7 +88,7 @@ class Linear:
     fixed: Design
     transform: Floats
     random: tuple[RandomPart, ...]
-    hierarchy: Hierarchy
+    data: LinearData
     origin: Floats
     unit: float
 
@@ -98,8 +98,8 @@ class Linear:
         columns = sample.columns
         fixed = Recipe.learn(formula.fixed, columns)
         terms = [
-            [block for term in formula.random if term.group == level.group for block in random_blocks(term, columns)]
-            for level in sample.levels
+            [block for term in formula.random if term.group == level.written for block in random_blocks(term, columns)]
+            for level in sample.groupings
         ]
         sizes = [*(sum(map(len, own)) for own in terms), len(fixed)]
         matrix = np.empty((sum(sizes) + 1, len(columns)))  # filled in place, since it may take gigabytes
@@ -109,19 +109,20 @@ class Linear:
         transform = whiten(fixed.matrix(x, order), tuple(design.names[c] for c in order))[np.argsort(order)]
         outcome[0] = outcome_of(formula, sample.frame).numbers(columns) if y is None else y
         origin, unit = _standardise(outcome[0], x, formula.outcome.text) if y is None else (np.zeros(len(x)), 1.0)
-        random = tuple(map(RandomPart.learn, sample.levels, terms, zs))
-        if random:
-            offsets = tuple(map(Level.children, sample.levels, (None, *sample.levels)))
-            hierarchy = Hierarchy(matrix, offsets, tuple(part.factor for part in random))
-        else:  # an ordinary regression: every row is a unit, with no effects
-            hierarchy = Hierarchy(matrix, (np.arange(len(columns) + 1),), (CholeskyPattern(()),))
-        return cls(formula, sample, design, transform, random, hierarchy, origin, unit)
+        random = tuple(map(RandomPart.learn, sample.groupings, terms, zs))
+        data = _engine_data(matrix, sample, tuple(part.factor for part in random))
+        return cls(formula, sample, design, transform, random, data, origin, unit)
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        assert isinstance(self.data, Hierarchy)
+        return self.data
 
     def require_units(self, singletons: bool) -> None:
         """Refuse a level with one unit and, if ``singletons`` are a problem, one with a row in each."""
         for level in (part.level for part in self.random if part.names):
             level.require_several()
-            if singletons and len(level) == len(self.sample.rows):
+            if singletons and level.single and len(level) == len(self.sample.rows):
                 raise InputError(
                     f"Every {level.name!r} has one row, so its variance cannot be told from the residual. Remove its "
                     "random term, or check that the data have a row per measurement."
@@ -130,16 +131,13 @@ class Linear:
     def require_variation(self) -> None:
         """Refuse data in which a level's variance cannot be told from the residual."""
         self.require_units(singletons=True)
-        level = next((part.level for part in self.random if part.names), None)
-        if level is None:
-            return
         outcome = outcome_of(self.formula, self.sample.frame)
-        y = outcome.numbers(self.sample.columns)
-        first = level.offsets[:-1]
-        if (np.maximum.reduceat(y, first) == np.minimum.reduceat(y, first)).all():
-            raise InputError(
-                f"{outcome.text!r} does not vary within any {level.name}. Analyse one row per {level.name}."
-            )
+        levels = [part.level for part in self.random if part.names and part.level.single]
+        for level in levels if self.sample.crossed else levels[:1]:
+            if level.all_tied(outcome.numbers(self.sample.columns)):
+                raise InputError(
+                    f"{outcome.text!r} does not vary within any {level.name}. Analyse one row per {level.name}."
+                )
 
     @property
     def designs(self) -> tuple[Design, ...]:
@@ -147,15 +145,15 @@ class Linear:
 
     @property
     def x(self) -> Floats:
-        return self.hierarchy.columns[self.hierarchy.edges[-1] : -1]
+        return self.data.columns[self.data.edges[-1] : -1]
 
     def z(self, level: int) -> Floats:
-        return self.hierarchy.columns[self.hierarchy.edges[level] : self.hierarchy.edges[level + 1]]
+        return self.data.columns[self.data.edges[level] : self.data.edges[level + 1]]
 
     @property
     def y(self) -> Floats:
         """The outcome, in the user's units."""
-        return self.outcome(self.hierarchy.columns[-1], self.x)
+        return self.outcome(self.data.columns[-1], self.x)
 
     def outcome(self, standardised: Floats, x: Floats) -> Floats:
         return self.origin @ x + self.unit * standardised
@@ -166,8 +164,9 @@ class Linear:
 
     def parts_of(self, wanted: Effect) -> tuple[RandomPart, ...]:
         """The levels that add to an effect, from its own upwards."""
-        level = self.sample.level(wanted.group)
-        return self.random[level : None if wanted.total else level + 1]
+        own = self.random[self.sample.level(wanted.group)]
+        above = self.sample.above(own.level) if wanted.total else []
+        return own, *(self.random[self.sample.level(level.name)] for level in above)
 
     def freedoms(self) -> list[Freedom]:
         return [Freedom("mean", self.x), *(own for level in range(len(self.random)) for own in self.covariances(level))]
@@ -176,7 +175,7 @@ class Linear:
         """One for each set of correlated effects."""
         part = self.random[level]
         blocks = np.array(part.factor.blocks)
-        return [Freedom(kind, self.z(level)[blocks == block], part.level.of_rows) for block in np.unique(blocks)]
+        return [Freedom(kind, self.z(level)[blocks == block], part.level) for block in np.unique(blocks)]
 
     def coefficient_block(self, places: Ints, logit: bool = False) -> Coefficients:
         labels = [Label("fixed", term=name, logit=logit) for name in self.fixed.names]
@@ -188,13 +187,25 @@ class Linear:
         """``predict`` of the columns and standardised X, on the fitted rows or on new ones."""
         columns, x = self.sample.columns, self.x
         if data is not None:
-            ids = given_columns(data, (name for level in self.sample.levels for name in level.group))
+            ids = given_columns(data, (name for level in self.sample.groupings for name in level.columns))
             columns = complete_rows(data, [*self.formula.predictors, *also], ids)
             x = self.transform.T @ self.fixed.matrix(columns)
         return pd.Series(columns.scatter(predict(columns, x)), columns.frame.index, name=self.formula.outcome.text)
 
     def simulated(self, y: Floats) -> pd.DataFrame:
         return with_outcome(self.sample, self.formula, y)
+
+
+def _engine_data(columns: Floats, sample: Sample, factors: tuple[CholeskyPattern, ...]) -> LinearData:
+    n = len(sample.rows)
+    if sample.crossed:
+        from nestwise.engine.linear.crossed.design import Crossing
+
+        memberships = tuple(grouping.membership for grouping in sample.crossed)
+        return Crossing(columns, factors, memberships, sample.top_rows if sample.levels else np.array([0, n]))
+    if not factors:  # an ordinary regression: every row is a unit, with no effects
+        return Hierarchy(columns, (np.arange(n + 1),), (CholeskyPattern(()),))
+    return Hierarchy(columns, tuple(map(Level.children, sample.levels, (None, *sample.levels))), factors)
 
 
 def combination(designs: Sequence[Design], wanted: Effect, weighting: Weighting) -> Floats:

@@ -83,7 +83,7 @@ class Fit(Result, Generic[M]):
         weighting, sample = self.model.weighting, self.sample
         if self.model.kind == "pairwise" or (weighting.scaling == "raw" and weighting.survey.weight_columns):
             return {}
-        return information_criteria(self.loglik, self.n_params, sample.n_persons, len(sample.top_rows) - 1)
+        return information_criteria(self.loglik, self.n_params, sample.n_persons, sample.n_clusters)
 
     @cached_property
     def quantities(self) -> Quantities:

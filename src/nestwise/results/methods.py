@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nestwise import __version__
+from nestwise.data.crossing import describe
 from nestwise.data.survey.replicates import METHODS
 from nestwise.data.survey.weights import Weighting
 from nestwise.errors import count, listed, some
@@ -36,10 +37,12 @@ def _sample(result: Any) -> list[str]:
     has_items = not isinstance(result.spec.model, str)
     rows = count(result.n_obs, "person" if has_items else "observation")
     units = []
-    for level in sample.levels:
+    for level in sample.groupings:
         link, noun = ("of", "person") if level is sample.persons else ("in", "cluster")
         units.append(f"{link} {count(len(level), noun)} ({level.name})")
-    sentences = [f"The sample comprised {' '.join([rows, *units])}."]
+    sentences = [f"The sample comprised {' '.join([rows, listed(units)] if sample.crossed else [rows, *units])}."]
+    if sample.crossed:
+        sentences.append(f"The groupings were not nested ({describe(sample.crossed)}).")
     if sample.dropped:
         causes = listed([f"{number:,} {cause}" for cause, number in sample.dropped.items()])
         sentences.append(f"We excluded {sum(sample.dropped.values()):,} of {len(sample.frame):,} rows ({causes}).")

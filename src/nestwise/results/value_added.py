@@ -5,17 +5,18 @@ from typing import Any
 
 from nestwise.data.formula.terms import variables
 from nestwise.engine.numerics.compiled import computing
-from nestwise.errors import InputError, some, unknown
+from nestwise.errors import InputError, listed, some, unknown
 from nestwise.inference.effects import Predicted
 from nestwise.inference.model import Effect
 
 
 def added_value(fit: Any, wanted: Effect) -> Predicted:
     """Its remark says what the effects are relative to, and where they are taken."""
-    levels = fit.sample.levels
-    if not levels or (not fit.sample.clusters and wanted.group is None):
+    levels = fit.sample.groupings
+    if not levels or (len(levels) == fit.sample.repeated and wanted.group is None):
         raise InputError("Value added needs a cluster-level random term, such as (time | school).")
-    own, *above = levels[fit.sample.level(wanted.group) :]
+    own = levels[fit.sample.level(wanted.group)]
+    above = fit.sample.above(own)
     if wanted.total and not above:
         raise InputError(f"total adds the effects of the units above, and there are none above {own.name}.")
     designs = fit.model.random_designs(wanted)
@@ -34,7 +35,9 @@ def added_value(fit: Any, wanted: Effect) -> Predicted:
     else:
         peers = f" in the same {above[0].name}" if above else ""
         sentences = [f"Effects are relative to the average {own.name}{peers}, and shrunk towards it."]
-    only_own_slope = [column.name for design in designs for column in design.columns if column.pieces] == [wanted.term]
+    if others := [level.name for level in levels if level is not own and level not in above and fit.sample.crossed]:
+        sentences.append(f"They are net of the effects of {listed(others)}.")
+    only_own_slope = {column.name for design in designs for column in design.columns if column.pieces} == {wanted.term}
     if varying and not only_own_slope:
         places = [f"{name} = {at[name]}" if name in at else f"the average {name}" for name in varying]
         sentences.append(f"They are those at {some(places, 12)}.")

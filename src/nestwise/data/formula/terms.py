@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -19,9 +19,25 @@ MOST_TERMS = 2_000
 
 
 @dataclass(frozen=True)
+class Multiple:
+    """``mm(t1, t2)``: a row belongs to the unit in each of these columns."""
+
+    ids: tuple[str, ...]
+    weights: tuple[str | float, ...] | None  # columns or numbers; by default equal, and summing to 1
+
+    @property
+    def name(self) -> str:
+        return "+".join(self.ids)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.ids, *(weight for weight in self.weights or () if isinstance(weight, str))]
+
+
+@dataclass(frozen=True)
 class RandomTerm:
     terms: tuple[Term, ...]
-    group: Group
+    group: Group | Multiple
     correlated: bool
 
 
@@ -31,10 +47,19 @@ class Formula:
     outcome: Expression
     fixed: tuple[Term, ...]
     random: tuple[RandomTerm, ...]
+    universal: frozenset[str] = frozenset()  # groupings written as C(item): an id means the same unit everywhere
+
+    @property
+    def groupings(self) -> list[Group | Multiple]:
+        return list(dict.fromkeys(part.group for part in self.random))
 
     @property
     def groups(self) -> list[Group]:
-        return list(dict.fromkeys(part.group for part in self.random))
+        """The groupings, for a model in which a row belongs to one unit of each."""
+        groups = [group for group in self.groupings if not isinstance(group, Multiple)]
+        if len(groups) < len(self.groupings):
+            raise InputError("This model does not take multiple membership, as in mm(t1, t2). lmm does.")
+        return groups
 
     @property
     def predictors(self) -> list[str]:
@@ -59,6 +84,7 @@ def parse(text: str) -> Formula:
         raise InputError(f"Put each random term in brackets, as in '(1 | school)'. Got {text!r}.")
     fixed = ""
     random = []
+    universal = set()
     position = 0
     for first, last in _brackets(sides[1]):
         pieces = _split(sides[1][first + 1 : last], "|")
@@ -69,7 +95,11 @@ def parse(text: str) -> Formula:
                 raise InputError(f"Add each random term with +, as in 'y ~ x + (x | school)'. Got {text!r}.")
             fixed += before.removesuffix("+")
             position = last + 1
-            random += [RandomTerm(_terms(pieces[0]), group, len(pieces) == 2) for group in _groups(pieces[-1])]
+            grouping = pieces[-1]
+            if wrapped := re.fullmatch(rf"\s*C\(\s*({NAME})\s*\)\s*", grouping):
+                grouping = wrapped[1]
+                universal.add(grouping.strip("`"))
+            random += [RandomTerm(_terms(pieces[0]), group, len(pieces) == 2) for group in _groups(grouping)]
     fixed += sides[1][position:]
     outcome = expression(sides[0])
     if outcome.is_sum:
@@ -77,7 +107,8 @@ def parse(text: str) -> Formula:
             f"A formula has one outcome, but this has {outcome.text!r}. Fit a model to each, or write "
             f"I({outcome.text}) for their sum."
         )
-    formula = Formula(text.strip(), outcome, _terms(fixed if fixed.strip() or not random else "1"), tuple(random))
+    fixed_terms = _terms(fixed if fixed.strip() or not random else "1")
+    formula = Formula(text.strip(), outcome, fixed_terms, tuple(random), frozenset(universal))
     if any(outcome in term for terms in (formula.fixed, *(part.terms for part in random)) for term in terms):
         raise InputError(f"{outcome.text!r} is on both sides of the formula.")
     return formula
@@ -92,8 +123,33 @@ def parse_terms(text: str, option: str) -> tuple[Term, ...]:
     return _terms(right)
 
 
-def _groups(text: str) -> list[Group]:
+def _multiple(arguments: str) -> Multiple:
+    invalid = InputError(
+        f"mm takes two or more columns of ids, and perhaps a weight for each, as in mm(t1, t2) or "
+        f"mm(t1, t2, weights=[w1, w2]). Got mm({arguments})."
+    )
+    match = re.fullmatch(r"(?s)(.*?)(?:,\s*weights\s*=\s*(?:\[(.*)\]|c(?:bind)?\((.*)\)))?\s*", arguments)
+    assert match
+    ids = [name.strip() for name in _split(match[1], ",")]
+    if len(ids) < 2 or not all(re.fullmatch(NAME, name) for name in ids):
+        raise invalid
+    weights: list[str | float] = []
+    for weight in map(str.strip, _split(given, ",") if (given := match[2] or match[3]) else ()):
+        if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", weight):
+            weights.append(float(weight))
+        elif re.fullmatch(NAME, weight):
+            weights.append(weight.strip("`"))
+        else:
+            raise InputError(f"A weight in mm() is a column, or a number that is not negative. Got {weight!r}.")
+    if match[1] != arguments.rstrip() and len(weights) != len(ids):
+        raise invalid
+    return Multiple(tuple(name.strip("`") for name in ids), tuple(weights) or None)
+
+
+def _groups(text: str) -> Sequence[Group | Multiple]:
     """``a/b`` stands for a, and b within a."""
+    if multiple := re.fullmatch(r"(?s)\s*mm\s*\((.*)\)\s*", text):
+        return [_multiple(multiple[1])]
     groups: list[Group] = [()]
     for part in _split(text, "/"):
         names = [name.strip() for name in _split(part, ":")]

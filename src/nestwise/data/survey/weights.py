@@ -52,6 +52,8 @@ class Weighting:
     @classmethod
     def of(cls, sample: Sample, scaling: str | None = None) -> "Weighting":
         survey = sample.survey or NO_SURVEY
+        if survey.weight_columns or survey.design_columns or survey.replicated or survey.subpopulation:
+            sample.require_independent_units("A survey design")
         raw = [np.broadcast_to(1.0, (1, n)) for n in (len(sample.rows), *map(len, sample.levels))]
         named = survey.cluster_weight
         sources = {int(sample.repeated): survey.person_weight} if survey.person_weight else {}  # columns, by tier
@@ -61,8 +63,8 @@ class Weighting:
                     "cluster_weight needs a model with clusters. For a single-level model give the overall weight "
                     "as total_weight, and the clusters as psu."
                 )
-            raw[sample.level(grouping) + 1] = sample.weights(sample.level(grouping) + 1, name)
-            sources[sample.level(grouping) + 1] = name
+            raw[sample.tier(grouping)] = sample.weights(sample.tier(grouping), name)
+            sources[sample.tier(grouping)] = name
         weighting = cls(sample, raw, scaling or survey.scale)
         if survey.total_weight and sample.clusters and not named:
             raise InputError(

@@ -80,12 +80,13 @@ class Absorbed:
         self._own = solve_lower(self._factor, rotated)
 
     @lazy
-    def _spread(self) -> Floats:
+    def spread(self) -> Floats:
+        """L⁻¹Λ', whose square is the covariance of u."""
         return solve_lower(self._factor, np.repeat(self.root.mT[..., None], self.zz.shape[3], axis=3))
 
     @lazy
     def gain(self) -> Floats:
-        return inner(self._spread, self.explained)
+        return inner(self.spread, self.explained)
 
     @lazy
     def pull(self) -> Floats:
@@ -109,4 +110,4 @@ class Absorbed:
 
     def moments(self, carried: Floats) -> Floats:
         """E[u u'], where ``carried`` is ``gain`` times E[c c']."""
-        return outer(carried, self.gain) + inner(self._spread, self._spread)
+        return outer(carried, self.gain) + inner(self.spread, self.spread)

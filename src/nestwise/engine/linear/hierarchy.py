@@ -1,4 +1,4 @@
-"""The data of a nested linear model: [Z of the lowest level, ..., Z of the top level, X, y] by row."""
+"""The data of a linear model: [Z of the lowest level, ..., Z of the top level, X, y] by row."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,13 +22,24 @@ FEW_CHILDREN = 1.5  # per effect, in the average unit
 Batched = TypeVar("Batched", bound=Callable[[Floats], Any])
 
 
-@dataclass(frozen=True)
-class Hierarchy:
-    """Rows sorted into their units. ``offsets[l]`` delimits the children of level l's units."""
+class LinearData:
+    """What nested and crossed data have in common."""
 
     columns: Floats  # (columns, rows)
-    offsets: tuple[Ints, ...]  # one per level, lowest first; the children of level 0 are rows
     factors: tuple[CholeskyPattern, ...]
+
+    @property
+    def n_units(self) -> list[int]:
+        raise NotImplementedError
+
+    @property
+    def n_children(self) -> list[int]:
+        """Of all the units of each grouping: their rows, or the units nested in them."""
+        raise NotImplementedError
+
+    def fitted_effects(self, effects: Sequence[Floats]) -> Floats:
+        """Each row's Z u, summed over the groupings, for effects (q, units)."""
+        raise NotImplementedError
 
     @cached_property
     def edges(self) -> list[int]:
@@ -39,21 +50,11 @@ class Hierarchy:
     def n_fixed(self) -> int:
         return len(self.columns) - self.edges[-1] - 1
 
-    @cached_property
-    def families(self) -> tuple[Ints, ...]:
-        """For each level, the runs of its units that share a parent. The top level has one run."""
-        return (*self.offsets[1:], np.array([0, len(self.offsets[-1]) - 1]))
-
-    @cached_property
-    def row_offsets(self) -> list[Ints]:
-        return list(accumulate((*self.offsets, self.families[-1]), lambda rows, runs: rows[runs]))
-
     @property
     def thin(self) -> bool:
         """Whether some level has so little data on its effects that the likelihood may have several peaks."""
-        for factor, offsets in zip(self.factors, self.offsets, strict=True):
-            units = len(offsets) - 1
-            small = offsets[-1] < FEW_CHILDREN * factor.order * units
+        for factor, units, children in zip(self.factors, self.n_units, self.n_children, strict=True):
+            small = children < FEW_CHILDREN * factor.order * units
             few = units < (MANY_UNITS if small else FEW_UNITS) * factor.size
             if factor.order > 1 and few:
                 return True
@@ -69,7 +70,7 @@ class Hierarchy:
 
         It returns an array or a named tuple of arrays, with the points along the first axis.
         """
-        effects = sum((len(offsets) - 1) * f.order for f, offsets in zip(self.factors, self.offsets, strict=True))
+        effects = sum(units * factor.order for factor, units in zip(self.factors, self.n_units, strict=True))
         step = max(1, NUMBERS_AT_ONCE // max(effects * len(self.columns), 1))
 
         def joined(points: Floats) -> Any:
@@ -81,6 +82,35 @@ class Hierarchy:
             return np.concatenate(parts)
 
         return cast(Batched, joined)
+
+
+@dataclass(frozen=True)
+class Hierarchy(LinearData):
+    """Rows sorted into their units. ``offsets[l]`` delimits the children of level l's units."""
+
+    columns: Floats  # (columns, rows)
+    offsets: tuple[Ints, ...]  # one per level, lowest first; the children of level 0 are rows
+    factors: tuple[CholeskyPattern, ...]
+
+    @property
+    def n_units(self) -> list[int]:
+        return [len(offsets) - 1 for offsets in self.offsets]
+
+    @property
+    def n_children(self) -> list[int]:
+        return [offsets[-1] for offsets in self.offsets]
+
+    def fitted_effects(self, effects: Sequence[Floats]) -> Floats:
+        return fitted_effects(self, effects)
+
+    @cached_property
+    def families(self) -> tuple[Ints, ...]:
+        """For each level, the runs of its units that share a parent. The top level has one run."""
+        return (*self.offsets[1:], np.array([0, len(self.offsets[-1]) - 1]))
+
+    @cached_property
+    def row_offsets(self) -> list[Ints]:
+        return list(accumulate((*self.offsets, self.families[-1]), lambda rows, runs: rows[runs]))
 
 
 def fitted_effects(data: Hierarchy, effects: Sequence[Floats]) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.engine.linear.absorption import Absorbed
-from nestwise.engine.linear.hierarchy import Hierarchy, fitted_effects, gram
+from nestwise.engine.linear.hierarchy import Hierarchy, gram
 from nestwise.engine.linear.profiled import Profile, Profiled
 from nestwise.engine.numerics.stacks import outer, pooled_inner, summed_outer, times_parent
 from nestwise.engine.optimise.ascent import Evaluation
@@ -21,6 +21,8 @@ class Nested(Profiled):
 
     ``weights`` holds the rows' and then each level's weights given the level above: (batch, units).
     """
+
+    data: Hierarchy
 
     def __init__(self, data: Hierarchy, weights: Sequence[Floats], reml: bool = False) -> None:
         self.data, self.weights, self.reml = data, weights, reml
@@ -70,16 +72,9 @@ class Nested(Profiled):
                 rows = np.concatenate([own, -carried], 2), np.concatenate([-carried.swapaxes(1, 2), above], 2)
                 second = np.ascontiguousarray(np.concatenate(rows, 1))
 
-    def _root_moments(self, profile: Profile) -> Floats:
-        c = np.column_stack([-profile.beta, np.ones(len(profile.beta))])
-        second = c[:, :, None] * c[:, None] / profile.variance[:, None, None]
-        if self.reml:
-            second[:, :-1, :-1] += profile.inverse
-        return second
-
     def derivatives(self, profile: Profile, theta: Floats) -> Evaluation:
         parts = []
-        for level, second in self.descend(profile.levels, self._root_moments(profile)):
+        for level, second in self.descend(profile.levels, self.root_moments(profile)):
             unit, mass = profile.levels[level], self.mass[level]
             pulled = _weighed(times_parent(unit.pull, second, self.data.families[level]), mass[:, None, None])
             derivatives = unit.root_derivatives(summed_outer(pulled, unit.pull), mass)
@@ -122,24 +117,30 @@ class Nested(Profiled):
         variance += np.repeat(np.einsum("a,sabn,b->sn", on_parents, covariance, on_parents), np.diff(family), axis=1)
         return np.stack([own @ mean + inherited, variance * np.exp(full[:, [p]])], axis=1)
 
+    def draw_errors(self, full: Floats, level: int, row: Floats, n: int, rng: np.random.Generator) -> Floats:
+        """Joint draws (n, units) of those sums around their means, in units of σ."""
+        levels = self.profile(full[None, self.data.n_fixed + 1 :]).levels
+        above = np.empty((0, 1, n))  # the errors of each parent and its ancestors
+        for at in range(len(levels) - 1, level - 1, -1):
+            spread, gain = levels[at].spread[0], levels[at].gain[0]
+            above = np.repeat(above, np.diff(self.data.families[at]), axis=1)
+            own = np.einsum("bau,bun->aun", spread, rng.standard_normal((*spread.shape[1:], n)))
+            own -= np.einsum("abu,bun->aun", gain[:, : len(above)], above)
+            above = np.concatenate([own, above])
+        return np.tensordot(row, above[: len(row)], 1).T
+
     def scores(self, full: Floats) -> Floats:
-        data, p = self.data, self.data.n_fixed
+        data = self.data
         profile = self.at(full)
-        x, y = data.columns[data.edges[-1] : -1], data.columns[-1]
-        marginal = y - full[:p] @ x
-        conditional = marginal - fitted_effects(data, [mean[0] for mean in self.effects(full[None])])
         weight = self.weights[0][0] * np.repeat(self.mass[0][0], np.diff(data.offsets[0]))
-        conditional *= weight / profile.variance[0]
-        rows = [*(column * conditional for column in x), (marginal * conditional - weight) / 2]
         parts = []
-        for level, second in self.descend(profile.levels, self._root_moments(profile)):
+        for level, second in self.descend(profile.levels, self.root_moments(profile)):
             unit = profile.levels[level]
             slope = outer(times_parent(unit.pull, second, data.families[level]), unit.pull) - unit.precision
             by_unit = data.factors[level].pick(slope[0].transpose(2, 0, 1) @ unit.root[0])
             clusters = np.searchsorted(data.row_offsets[level], data.row_offsets[-2][:-1])
             parts.append(np.add.reduceat(by_unit * self.mass[level].T, clusters))
-        sums = [np.add.reduceat(row, data.row_offsets[-2][:-1]) for row in rows]
-        return np.column_stack([*sums, *parts[::-1]])
+        return np.hstack([self.profiled_scores(full, data, weight, data.row_offsets[-2]), *parts[::-1]])
 
 
 def _split(rows: Floats, q: int) -> tuple[Floats, Floats]:

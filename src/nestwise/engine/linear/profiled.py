@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nestwise.arrays import Bools, Floats
-from nestwise.engine.linear.hierarchy import Hierarchy
+from nestwise.arrays import Bools, Floats, Ints
+from nestwise.engine.linear.hierarchy import LinearData
 from nestwise.engine.optimise.ascent import Ascent, Evaluation, Objective
 from nestwise.engine.optimise.optimum import OFF_ZERO, Optimum, climb_from, differences, verify
 
@@ -56,7 +56,7 @@ class Profile:
 
 
 class Profiled:
-    data: Hierarchy
+    data: LinearData
     dof: Floats  # (batch,) what the sum of squares is divided by
     reml = False
     subspace: Subspace | None = None
@@ -71,6 +71,27 @@ class Profiled:
     def scores(self, full: Floats) -> Floats:
         """Each top-level cluster's weighted scores: (clusters, parameters)."""
         raise NotImplementedError
+
+    def effects(self, full: Floats) -> list[Floats]:
+        """Each grouping's posterior means: (batch, q, units)."""
+        raise NotImplementedError
+
+    def root_moments(self, profile: Profile) -> Floats:
+        """E[c c'] / σ² for c = (−β, 1). Under REML, β is uncertain too."""
+        c = np.column_stack([-profile.beta, np.ones(len(profile.beta))])
+        second = c[:, :, None] * c[:, None] / profile.variance[:, None, None]
+        if self.reml:
+            second[:, :-1, :-1] += profile.inverse
+        return second
+
+    def profiled_scores(self, full: Floats, data: LinearData, weight: Floats, runs: Ints) -> Floats:
+        """The scores by β and log σ² of some runs of rows, each row with its overall weight."""
+        x, y = data.columns[data.edges[-1] : -1], data.columns[-1]
+        marginal = y - full[: len(x)] @ x
+        conditional = marginal - data.fitted_effects([mean[0] for mean in self.effects(full[None])])
+        conditional *= weight / np.exp(full[len(x)])
+        rows = [*(column * conditional for column in x), (marginal * conditional - weight) / 2]
+        return np.column_stack([np.add.reduceat(row, runs[:-1]) for row in rows])
 
     def evaluate(self, theta: Floats) -> Evaluation:
         return self.derivatives(self.profile(theta), theta)
@@ -126,11 +147,16 @@ class Profiled:
         if starts > 1:
             draws = np.random.default_rng(0).standard_normal((starts - 1, 1 + len(start)))
             points = np.vstack([start, np.exp(1.5 * draws[:, :1]) * draws[:, 1:]])
-        ascent = Ascent(self.evaluate, points).run(1000, tolerance)
-        theta = ascent.theta[(ascent.value - CLEARLY * (np.arange(starts) > 0)).argmax()]
+        points, values = self.ascend(points, tolerance)
+        theta = points[(values - CLEARLY * (np.arange(starts) > 0)).argmax()]
         if not np.abs(theta).max(initial=0) < LARGEST_RATIO:
             raise NoResidualError
         return theta
+
+    def ascend(self, starts: Floats, tolerance: float) -> tuple[Floats, Floats]:
+        """The points reached, and their values."""
+        ascent = Ascent(self.evaluate, starts).run(1000, tolerance)
+        return ascent.theta, ascent.value
 
     def maximise(self) -> Optimum:
         """The maximum, with the observed information of all parameters."""

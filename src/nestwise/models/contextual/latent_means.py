@@ -164,10 +164,11 @@ class LatentModel(Model):
 
     def freedoms(self) -> list[Freedom]:
         data = self.data
+        clusters = self.sample.clusters
         contextual = [
-            Freedom("contextual effect", np.nan_to_num(own)[None], data.cluster) for own in data.own[: data.contextual]
+            Freedom("contextual effect", np.nan_to_num(own)[None], clusters) for own in data.own[: data.contextual]
         ]
-        return [Freedom("mean", data.x), Freedom("covariance", data.x[:1], data.cluster), *contextual]
+        return [Freedom("mean", data.x), Freedom("covariance", data.x[:1], clusters), *contextual]
 
     def structure(self, theta: Floats) -> Structure:
         joint, data, units = self.joint, self.data, self.joint.units

@@ -107,7 +107,7 @@ class GlmmSpec(Spec):
         require_few_effects(part.factor.order)
         weights = own_weights(weighting)
         family = BINOMIAL if binomial else POISSON
-        likelihood = Generalised.of(seen, part.level.offsets, weights, family, part.factor, linear.hierarchy)
+        likelihood = Generalised.of(seen, sample.top_rows, weights, family, part.factor, linear.hierarchy)
         return GeneralisedModel(weighting, likelihood, linear, binomial, categories, self.trials, self.offset)
 
 

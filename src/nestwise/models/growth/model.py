@@ -94,7 +94,7 @@ class GrowthModel(MixtureModel):
         if self.cluster_effects.part.names:
             effects = self.cluster_effects.class_loadings
             scaled = effects.to_terms[:, effects.scaled].T @ linear.z(1)
-            found += [Freedom("loading", column[None], linear.random[1].level.of_rows) for column in scaled]
+            found += [Freedom("loading", column[None], linear.random[1].level) for column in scaled]
         return found
 
     def learnt(self) -> dict[Any, Any]:

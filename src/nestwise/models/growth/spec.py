@@ -276,7 +276,7 @@ def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
     rebased = replace(
         linear,
         transform=linear.transform @ basis,
-        hierarchy=replace(data, columns=np.vstack([data.columns[: data.edges[-1]], basis.T @ linear.x, y])),
+        data=replace(data, columns=np.vstack([data.columns[: data.edges[-1]], basis.T @ linear.x, y])),
         origin=np.linalg.solve(basis, linear.origin + linear.unit * full[0, :p]),
         unit=linear.unit * sigma,
     )

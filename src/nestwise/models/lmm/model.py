@@ -11,11 +11,11 @@ import pandas as pd
 from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.design import Design
 from nestwise.data.frame import Columns
+from nestwise.data.groupings import Grouping
 from nestwise.data.survey.weights import Tiers
 from nestwise.engine.gibbs.linear import Sampler
 from nestwise.engine.linear.absorption import lower_root
 from nestwise.engine.linear.constrained import Constrained
-from nestwise.engine.linear.hierarchy import fitted_effects
 from nestwise.engine.linear.kenward_roger import KenwardRoger
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profiled
@@ -67,9 +67,8 @@ class LinearMixedModel(Model):
         return self.objective(self.weighting.tiers)
 
     @property
-    def nested(self) -> Nested:
+    def likelihood(self) -> Any:
         """The full likelihood, which predicts the random effects."""
-        assert isinstance(self.engine, Nested)
         return self.engine
 
     def _constrained(self, engine: Profiled, optimum: Optimum) -> Constrained | None:
@@ -129,8 +128,7 @@ class LinearMixedModel(Model):
         bases = [
             np.eye(part.factor.order) if prior.adaptive else np.linalg.inv(part.transform) for part in linear.random
         ]
-        for part in linear.random:
-            level = part.level
+        for part, level in zip(linear.random, self.sample.levels, strict=True):
             sums = np.add.reduceat(linear.x, level.offsets[:-1], axis=1)  # (columns, units)
             share_between = np.linalg.eigvalsh(sums / level.sizes @ sums.T / len(self.sample.rows))
             constant_within = (share_between > 1 - 1e-8).sum()
@@ -169,7 +167,7 @@ class LinearMixedModel(Model):
     def roots(self, theta: Floats) -> list[Floats]:
         """Each level's root of its covariance, not relative to σ."""
         sigma = np.exp(theta[:, self.p, None, None] / 2)
-        return [sigma * root for root in self.linear.hierarchy.roots(theta[:, self.p + 1 :])]
+        return [sigma * root for root in self.linear.data.roots(theta[:, self.p + 1 :])]
 
     @property
     def n_coordinates(self) -> int:
@@ -230,7 +228,7 @@ class LinearMixedModel(Model):
 
         theta, free = optimum.theta[self.p :], optimum.free[self.p :]
         with np.errstate(all="ignore"):
-            slopes = differences(self.linear.hierarchy.piecemeal(log_variances), theta, free)[1]
+            slopes = differences(self.linear.data.piecemeal(log_variances), theta, free)[1]
             df = 2 / ((slopes.T @ optimum.spectrum.root[self.p :]) ** 2).sum(axis=1)
         return np.where(df < MOST_DF, df, np.inf)  # as when the constraints fix the variances, or the contrast
 
@@ -291,19 +289,25 @@ class LinearMixedModel(Model):
         if not self.linear.random:
             return super().effects(theta, wanted)
         require_no_class(wanted.latent_class)
-        level = self.sample.level(wanted.group)
         parts = self.linear.parts_of(wanted)
         parts[0].require_term(wanted.term)
-        row = np.concatenate([part.combination(wanted, self.weighting) @ part.transform for part in parts])
-        moments = partial(self.nested.combined_effects, level=level, row=self.linear.unit * row)
-        found = self.linear.hierarchy.piecemeal(moments)(theta)
-        return Effects(parts[0].level, found[:, 0], found[:, 1])
+        rows = [self.linear.unit * part.combination(wanted, self.weighting) @ part.transform for part in parts]
+        return self._summed_effects(theta, [part.level for part in parts], rows)
+
+    def _summed_effects(self, theta: Floats, levels: list[Grouping], rows: list[Floats]) -> Effects:
+        """Of the first level's units: each level's row times its effects."""
+        level = self.sample.level(levels[0].name)
+        row = np.concatenate(rows)
+        found = self.linear.data.piecemeal(partial(self.likelihood.combined_effects, level=level, row=row))(theta)
+        has_siblings = level < len(self.sample.levels) - 1
+        joint = partial(self.likelihood.draw_errors, theta[0], level, row) if has_siblings else None
+        return Effects(levels[0], found[:, 0], found[:, 1], joint=joint)
 
     def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
         def predict(columns: Columns, x: Floats) -> Floats:
             total = theta[: self.p] @ x
             if effects:
-                for part, mean in zip(self.linear.random, self.nested.effects(theta[None]), strict=False):
+                for part, mean in zip(self.linear.random, self.likelihood.effects(theta[None]), strict=False):
                     total += (part.matrix(columns) * part.level.lookup(mean[0], columns)).sum(axis=0)
             return self.linear.outcome(total, x)
 
@@ -314,7 +318,7 @@ class LinearMixedModel(Model):
         drawn = zip(linear.random, self.roots(theta[None]), strict=False)
         effects = [root[0] @ rng.standard_normal((part.factor.order, len(part.level))) for part, root in drawn]
         noise = np.exp(theta[self.p] / 2) * rng.standard_normal(len(self.sample.rows))
-        total = theta[: self.p] @ linear.x + fitted_effects(linear.hierarchy, effects) + noise
+        total = theta[: self.p] @ linear.x + linear.data.fitted_effects(effects) + noise
         return linear.simulated(linear.outcome(total, linear.x))
 
     def notes(self, optimum: Optimum) -> list[Note]:

@@ -58,7 +58,7 @@ class PairwiseModel(LinearMixedModel):
         return Pairs(self.linear.hierarchy, self.cells, [of_rows, of_clusters / self.divisors])
 
     @cached_property
-    def nested(self) -> Nested:
+    def likelihood(self) -> Nested:
         return Nested(self.linear.hierarchy, Weighting.of(self.sample, "cluster").tiers)
 
     def refit(self, optimum: Optimum, tiers: Tiers) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any, Literal, overload
 
 import pandas as pd
 
+from nestwise.data.crossing import describe
 from nestwise.data.formula.terms import Formula, parse
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import Survey
@@ -60,7 +61,7 @@ def lmm(
     survey: Survey | None = None,
     seed: int | None = None,
 ) -> MixedFit | MixedPosterior:
-    """Fit a linear mixed model, at any depth of nesting.
+    """Fit a linear mixed model, with nested or crossed groupings.
 
     Parameters
     ----------
@@ -120,13 +121,24 @@ class LmmSpec(BayesSpec):
 
     def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
         linear = prepare_linear(parse(self.model), frame, self.survey)
+        model = LinearMixedModel
+        if linear.sample.crossed:
+            from nestwise.models.lmm.crossed import CrossedModel as model
+
+            if self.method in ("pairwise", "bayes"):
+                raise InputError(
+                    f"method={self.method!r} needs nested groupings, and these cross "
+                    f"({describe(linear.sample.crossed)}). Leave method out."
+                )
         if self.method == "pairwise":
             return PairwiseModel.prepare(linear)
         reml = self.method in (None, "reml") and not self.survey
-        return LinearMixedModel(Weighting.of(linear.sample), linear, reml, adjusted=self.df == "kenward-roger")
+        return model(Weighting.of(linear.sample), linear, reml, adjusted=self.df == "kenward-roger")
 
 
 def prepare_linear(formula: Formula, frame: Any, survey: Survey | None) -> Linear:
-    linear = Linear.prepare(formula, Sample.select(frame, needed(formula, frame), formula.groups, survey))
+    columns = needed(formula, frame)
+    sample = Sample.select(frame, columns, formula.groupings, survey, may_cross=True, universal=formula.universal)
+    linear = Linear.prepare(formula, sample)
     linear.require_variation()
     return linear

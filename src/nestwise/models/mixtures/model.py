@@ -265,13 +265,14 @@ class MixtureModel(Model):
         membership = self.classes.membership
         person = self.sample.persons.of_rows if self.sample.persons else np.arange(len(self.sample.rows))
         cluster = people.cluster[person]
+        clusters = self.sample.clusters
         ones = np.ones((1, len(person)))
         predictors = np.vstack([ones, people.predictors[:, person]])
         found = [Freedom("logit", predictors)]
         if membership.cluster_classes > 1:
-            found.append(Freedom("cluster logit", people.cluster_predictors[:, cluster], cluster))
+            found.append(Freedom("cluster logit", people.cluster_predictors[:, cluster], clusters))
             found.append(Freedom("logit by cluster class", predictors if membership.free_slopes else ones))
-        return found + [Freedom(f"random logit {number}", ones, cluster) for number in range(membership.effects)]
+        return found + [Freedom(f"random logit {number}", ones, clusters) for number in range(membership.effects)]
 
     @cached_property
     def sizes(self) -> Floats:

@@ -64,13 +64,13 @@ def coefficients(fit: Any, *, terms: list[str] | None = None, ratios: bool = Tru
 
 def random_terms(fit: Any) -> dict[str, list[str]]:
     """The terms whose effects can be predicted, by grouping, from the top level down."""
-    levels = fit.sample.levels[fit.sample.repeated :][::-1]
+    levels = fit.sample.groupings[fit.sample.repeated :][::-1]
     return {level.name: terms for level in levels if (terms := list(fit.model.random_terms(level.name)))}
 
 
 def _grouping(fit: Any, group: str | None) -> tuple[str, list[str]]:
     found = random_terms(fit)
-    name = next(iter(found)) if group is None else fit.sample.levels[fit.sample.level(group)].name
+    name = next(iter(found)) if group is None else fit.sample.groupings[fit.sample.level(group)].name
     if name not in found:
         raise InputError(f"The fit predicts no effects of {name}. It does for: {', '.join(found)}.")
     return name, found[name]

@@ -21,7 +21,7 @@ from nestwise.results.fit import Fit
 from nestwise.results.result import Result
 from nestwise.studies.planning.changes import Changes, Lookup
 from nestwise.studies.planning.population import Population, with_placeholder
-from nestwise.studies.planning.resampling import Resampler, rows_of
+from nestwise.studies.planning.resampling import resampler, rows_of
 from nestwise.studies.records import Key
 from nestwise.syntax.expressions import Relation, relations
 
@@ -40,7 +40,7 @@ class Plan:
     @classmethod
     def from_fit(cls, fit: Result, changes: Changes) -> "Plan":
         spec = fit.spec.for_new_data()
-        predictors = Resampler.of(fit.sample)
+        predictors = resampler(fit.sample)
         learnt = Learnt(fit.model.learnt())
         estimates = fit.tidy()["estimate"].to_numpy(float)
         if isinstance(fit, Fit):  # tidy() rounds what is on a boundary, and probabilities would no longer sum to 1
@@ -74,8 +74,11 @@ class Plan:
         rng = np.random.default_rng(0)
         frame = drawn if callable(data) else data
         named = [value for value in spec.options.values() if isinstance(value, str) and value in column_names(frame)]
-        sample = Sample.select(frame, [*formula.predictors, *named], formula.groups, spec.survey)
-        predictors = data if callable(data) else Resampler.of(sample)
+        needed = [*formula.predictors, *named]
+        sample = Sample.select(
+            frame, needed, formula.groupings, spec.survey, may_cross=True, universal=formula.universal
+        )
+        predictors = data if callable(data) else resampler(sample)
         pilot = drawn if callable(data) else predictors.copies(rng, COPIES)
         learnt = Learnt({design.terms: design.memory for design in _designs(formula, sample)})
         outcome = formula.outcome.text
@@ -112,7 +115,7 @@ def _population(
 ) -> Population:
     sample = model.sample
     keys = [label.key for label in model.table.labels]
-    ids = dict.fromkeys(name for level in sample.levels for name in level.group if name not in sample.variables)
+    ids = dict.fromkeys(name for level in sample.groupings for name in level.group if name not in sample.variables)
     return Population(spec, learnt, keys, values, theta, rows_of(sample), list(ids), placeholder)
 
 

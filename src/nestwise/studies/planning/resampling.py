@@ -1,16 +1,13 @@
 """Predictors for a planned sample, drawn from those of an existing one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Ints
-from nestwise.data.groupings import Level
+from nestwise.arrays import Floats, Ints
 from nestwise.data.sample import Sample
 from nestwise.data.stored import as_array
 from nestwise.errors import InputError
@@ -32,7 +29,6 @@ class Resampler:
 
     @classmethod
     def of(cls, sample: Sample) -> "Resampler":
-        _require_nested(sample.levels)
         inner = sample.levels[:-1] if sample.clusters else sample.levels
         below = inner[-1] if inner else None
         rows = below.offsets if below else np.arange(len(sample.rows) + 1)
@@ -74,20 +70,57 @@ class Resampler:
         return self(rng, times * len(sizes), max(times, int(sizes.max())))
 
 
+@dataclass(frozen=True, eq=False)
+class CrossedResampler:
+    """Keeps who meets whom. Only independent units, if there are any, can be drawn without changing that."""
+
+    frame: pd.DataFrame
+    top_rows: Ints | None
+    ids: dict[str, Floats]  # codes by row, the same in all the columns of one mm()
+
+    @classmethod
+    def of(cls, sample: Sample) -> "CrossedResampler":
+        frame = rows_of(sample)
+        shared = {name for grouping in sample.crossed if not grouping.single for name in grouping.group}
+        names = dict.fromkeys(name for grouping in (*sample.crossed, *sample.levels) for name in grouping.group)
+        columns = {name: sample.columns.ids(name) for name in names if name not in sample.variables}
+        pooled = pd.Index([own for name, (_, ids) in columns.items() if name in shared for own in ids]).unique()
+        ids = {
+            name: np.append(pooled.get_indexer(own), np.nan)[codes] if name in shared else codes.astype(float)
+            for name, (codes, own) in columns.items()
+        }
+        return cls(frame, sample.top_rows if sample.levels else None, ids)
+
+    def __call__(self, rng: np.random.Generator, clusters: int | None = None, size: int | None = None) -> pd.DataFrame:
+        if size or (clusters and self.top_rows is None):
+            raise InputError(
+                f"The groupings cross, so {'size' if size else 'clusters'} does not say who would meet whom. Leave it "
+                "out to keep the design as it is; or give the formula, and as data a function of (rng, clusters, size) "
+                "that draws the ids and predictors."
+            )
+        if not clusters or self.top_rows is None:
+            return self.frame.copy()
+        chosen = _evenly(rng, np.array([len(self.top_rows) - 1]), clusters)[0]
+        lengths = np.diff(self.top_rows)[chosen]
+        rows = _runs(self.top_rows[chosen], lengths)
+        apart = 1 + max(np.nanmax(codes) for codes in self.ids.values())
+        shift = np.repeat(apart * np.arange(clusters), lengths)
+        drawn = self.frame.take(rows).reset_index(drop=True)
+        return drawn.assign(**{name: codes[rows] + shift for name, codes in self.ids.items()})
+
+    def copies(self, rng: np.random.Generator, times: int) -> pd.DataFrame:
+        return pd.concat([self.frame] * times, ignore_index=True)
+
+
+def resampler(sample: Sample) -> Resampler | CrossedResampler:
+    return CrossedResampler.of(sample) if sample.crossed else Resampler.of(sample)
+
+
 def rows_of(sample: Sample) -> pd.DataFrame:
     """The rows in use, sorted into their units."""
     frame = sample.frame.take(sample.rows).reset_index(drop=True)
     frame.attrs = {}
     return frame
-
-
-def _require_nested(levels: Sequence[Level]) -> None:
-    for inner, outer in pairwise(levels):
-        if np.unique(np.stack([inner.of_rows, outer.of_rows]), axis=1).shape[1] > len(inner):
-            raise InputError(
-                f"{inner.name!r} is not nested in {outer.name!r}, so their units cannot be resampled whole. Give the "
-                "formula, and as data a function of (rng, clusters, size) that draws the ids and predictors."
-            )
 
 
 def _runs(first: Ints, lengths: Ints) -> Ints:

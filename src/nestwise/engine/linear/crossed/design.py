@@ -1,0 +1,180 @@
+"""The data of a crossed linear model, and what its weights make of them: cross-products, laid out for the factor.
+
+The grouping with the most units is *absorbed*, as a nested level is. The effects of all others are *kept* in one
+sparse system. *Links* are the cross-products of the absorbed effects with the kept ones.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from nestwise.arrays import Floats, Ints
+from nestwise.engine.linear.absorption import CholeskyPattern
+from nestwise.engine.linear.hierarchy import LinearData, gram
+from nestwise.engine.sparse import layout
+from nestwise.engine.sparse.cholesky import places
+from nestwise.engine.sparse.layout import MOST_NUMBERS, Layout, TooLargeError
+from nestwise.engine.sparse.rows import Pattern, weighted_sums
+
+ALWAYS_DENSE = 200  # kept effects; finding an order would take longer than ignoring the zeros
+OFTEN_DENSE = 2000  # so too up to here, if the absorbed units link more pairs than there are
+
+
+@dataclass(frozen=True)
+class Crossing(LinearData):
+    """The groupings are in falling order of their numbers of units."""
+
+    columns: Floats
+    factors: tuple[CholeskyPattern, ...]
+    memberships: tuple[Any, ...]  # CSR (rows, units): how much of each unit's effect a row gets
+    top_rows: Ints  # runs of rows that share no unit with the others
+
+    @property
+    def n_rows(self) -> int:
+        return self.columns.shape[1]
+
+    @cached_property
+    def n_units(self) -> list[int]:
+        return [membership.shape[1] for membership in self.memberships]
+
+    @property
+    def n_children(self) -> list[int]:
+        return [membership.nnz for membership in self.memberships]
+
+    @cached_property
+    def absorbs(self) -> bool:
+        """The first grouping's effects are independent given the others, unless some row has two of them."""
+        return bool(np.diff(self.memberships[0].indptr).max() == 1) and len(self.memberships) > 1
+
+    @property
+    def kept(self) -> range:
+        return range(self.absorbs, len(self.factors))
+
+    @cached_property
+    def tops(self) -> list[Ints]:
+        """For each grouping, the run of rows that each unit is in."""
+        of_rows = np.repeat(np.arange(len(self.top_rows) - 1), np.diff(self.top_rows))
+        found = [np.zeros(size, int) for size in self.n_units]
+        for own, membership in zip(found, self.memberships if len(self.top_rows) > 2 else (), strict=False):
+            own[membership.indices] = np.repeat(of_rows, np.diff(membership.indptr))
+        return found
+
+    def z(self, grouping: int) -> Floats:
+        return self.columns[self.edges[grouping] : self.edges[grouping + 1]]
+
+    def fitted_effects(self, effects: Any) -> Floats:
+        parts = zip(self.memberships, effects, strict=True)
+        return np.sum([(self.z(n) * (units @ own.T).T).sum(axis=0) for n, (units, own) in enumerate(parts)], axis=0)
+
+    @cached_property
+    def absorbed_rows(self) -> Any:
+        """CSR (units, rows). Where nothing is absorbed, one unit without rows."""
+        return self.memberships[0].T.tocsr() if self.absorbs else csr_array((1, self.n_rows))
+
+    @cached_property
+    def arrangement(self) -> tuple[list[Ints], Layout]:
+        """The columns (effects, units) of each kept grouping in the system, and the layout of its factor."""
+        orders = [self.factors[grouping].order for grouping in self.kept]
+        counts = [self.n_units[grouping] for grouping in self.kept]
+        first, found = self._ordered(np.repeat(orders, counts))
+        firsts = np.split(first, np.cumsum(counts)[:-1])
+        return [own + np.arange(order)[:, None] for own, order in zip(firsts, orders, strict=True)], found
+
+    def _ordered(self, sizes: Ints) -> tuple[Ints, Layout]:
+        if sizes.sum() <= ALWAYS_DENSE:
+            return layout.dense(sizes)
+        together = hstack([self.memberships[grouping] for grouping in self.kept], format="csr").astype(bool)
+        if self.absorbs:
+            together = self.absorbed_rows.astype(bool) @ together
+        pairs = (np.diff(together.indptr).astype(float) ** 2).sum()
+        if sizes.sum() <= OFTEN_DENSE and pairs >= len(sizes) ** 2:
+            return layout.dense(sizes)
+        if min(pairs, len(sizes) ** 2) > 2 * MOST_NUMBERS:
+            raise TooLargeError
+        graph = together.T.tocsr() @ together
+        graph.setdiag(False)
+        graph.eliminate_zeros()
+        return layout.dissected(graph, sizes)
+
+    @cached_property
+    def kept_rows(self) -> Any:
+        """Z of the kept effects: CSR (rows, effects), with an entry for every effect of a row's units."""
+        indices, found = self.arrangement
+        counts = [np.diff(self.memberships[grouping].indptr) for grouping in self.kept]
+        lengths = np.array([count * len(index) for count, index in zip(counts, indices, strict=True)])
+        edges = np.append(0, np.cumsum(lengths.sum(axis=0)))
+        columns = np.empty(edges[-1], np.int32)
+        values = np.empty(edges[-1])
+        first = edges[:-1]
+        for grouping, index, count, length in zip(self.kept, indices, counts, lengths, strict=True):
+            membership = self.memberships[grouping]
+            where = layout.runs(first, length)
+            columns[where] = index.T[membership.indices].ravel()
+            values[where] = (np.repeat(self.z(grouping).T, count, axis=0) * membership.data[:, None]).ravel()
+            first = first + length
+        return csr_array((values, columns, edges), (self.n_rows, len(found.panel)))
+
+
+class Products:
+    """All cross-products under one set of weights on the rows. W is [X, y]."""
+
+    def __init__(self, data: Crossing, weights: Floats) -> None:
+        self.data = data
+        self.indices, self.layout = data.arrangement
+        self.weights = weights
+        self.w = data.columns[data.edges[-1] :]
+        self._absorbed()
+        self._kept()
+
+    def _absorbed(self) -> None:
+        data = self.data
+        rows = data.absorbed_rows
+        z = data.z(0) if data.absorbs else data.columns[:0]
+        weighted = (z * self.weights)[:, rows.indices] * rows.data
+        sums = [csr_array((own, rows.indices, rows.indptr), rows.shape) for own in weighted]
+        shape = len(z), -1, rows.shape[0]
+        scaled = z * data.memberships[0].sum(axis=1)
+        self.zz = np.array([[own @ column for column in scaled] for own in sums]).reshape(len(z), len(z), shape[2])
+        self.zw = np.array([[own @ column for column in self.w] for own in sums]).reshape(len(z), len(self.w), shape[2])
+
+        pattern, self.link_values = _sorted(*weighted_sums(rows, weighted, data.kept_rows))
+        self.link_pattern = Pattern.of(pattern)
+        self.link_edges = pattern.indptr
+        self.links = [csr_array((own, pattern.indices, pattern.indptr), pattern.shape) for own in self.link_values]
+        self.links_transposed = [own.T for own in self.links]
+
+    def _kept(self) -> None:
+        rows = self.data.kept_rows
+        weighted = rows.T.tocsr()
+        weighted.data *= self.weights[weighted.indices]
+        self.kept_w = np.column_stack([weighted @ column for column in self.w])
+        pattern, values = _sorted(*weighted_sums(weighted, weighted.data[None], rows))
+        self.kept = csr_array((values[0], pattern.indices, pattern.indptr), pattern.shape)
+        self.kept_pattern = Pattern.of(pattern)
+        every = np.arange(pattern.shape[0])
+        self.kept_places = places(self.layout, np.repeat(every, np.diff(pattern.indptr)), pattern.indices.astype(int))
+        self.diagonal_places = places(self.layout, every, every)
+
+    def gram(self, top_weights: Floats) -> Floats:
+        """W'W."""
+        return gram(self.w, (self.weights * np.repeat(top_weights, np.diff(self.data.top_rows)))[None])[0]
+
+    def through_links(self, kept: Floats) -> Floats:
+        """The links times kept effects (effects, any), as a stack (q, any, units)."""
+        out = np.empty((len(self.links), kept.shape[1], self.zz.shape[2]))
+        for own, links in zip(out, self.links, strict=True):
+            own[:] = (links @ kept).T
+        return out
+
+    def back_through_links(self, absorbed: Floats) -> Floats | int:
+        """The transposed links times such a stack."""
+        return sum(links @ own.T for links, own in zip(self.links_transposed, absorbed, strict=True))
+
+
+def _sorted(pattern: Any, values: Floats) -> tuple[Any, Floats]:
+    pattern.data = np.arange(pattern.nnz)
+    pattern.sort_indices()
+    return pattern, values.take(pattern.data, axis=1)
