@@ -16,12 +16,12 @@ MIXED = SCORE + FAST * (3 + TIME)
 
 def curves(y, classes=2, formula="y ~ t + (1 | id)"):
     data = pd.DataFrame({"id": PERSON, "t": TIME, "y": y})
-    return nw.growth(formula, data, person="id", classes=classes, starts=2)
+    return nw.growth(formula, data, person="id", classes=classes, starts=2 if classes > 1 else None)
 
 
 def profiles(item, classes=2):
     data = pd.DataFrame({"u": item, "v": MIXED})
-    return nw.lca(["u", "v"], data, continuous=["u", "v"], classes=classes, starts=2)
+    return nw.lca(["u", "v"], data, continuous=["u", "v"], classes=classes, starts=2 if classes > 1 else None)
 
 
 def doubts(fit):
