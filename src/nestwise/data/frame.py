@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -109,24 +109,43 @@ def _sorted(kinds: Any) -> tuple[Ints, Any]:
     return np.argsort(order), kinds.take(order)
 
 
+class Averaging(NamedTuple):
+    """How a formula's cluster means are taken. It stays the same for any subset of the rows."""
+
+    rows: Ints
+    weights: Sequence[str] = ()  # the columns whose product weighs a row
+
+
 class Columns:
     """Some rows of a frame, in a given order."""
 
-    def __init__(self, frame: pd.DataFrame, rows: Ints, stored: Stored | None = None) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, rows: Ints, stored: Stored | None = None, averaging: Averaging | None = None
+    ) -> None:
         self.frame = frame
         self.rows = rows
+        self.averaging = averaging
         self._stored = stored or Stored(frame)
 
     def subset(self, rows: Ints) -> "Columns":
         """Other rows of the same frame."""
-        return self if rows is self.rows else Columns(self.frame, rows, self._stored)
+        return self if rows is self.rows else Columns(self.frame, rows, self._stored, self.averaging)
+
+    def averaged(self, weights: Sequence[str] = ()) -> "Columns":
+        """The same rows, as those that cluster means are taken over."""
+        return Columns(self.frame, self.rows, self._stored, Averaging(self.rows, weights))
+
+    def weights(self) -> Floats:
+        """Of the rows, in a cluster mean."""
+        names = self.averaging.weights if self.averaging else ()
+        return np.prod([np.ones(len(self)), *map(self.numbers, names)], axis=0)
 
     def array(self, name: str) -> Any:
         """A whole column, as a NumPy array or one of pandas' own."""
         return self._stored.array(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Columns, (self.frame, self.rows)
+        return Columns, (self.frame, self.rows, None, self.averaging)
 
     def __len__(self) -> int:
         return len(self.rows)

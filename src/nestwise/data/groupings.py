@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.checks.spellings import is_deliberate, refuse_respelled
 from nestwise.data.formula.terms import Group, Multiple
 from nestwise.data.frame import Columns
+from nestwise.data.ids import identify, recognise
 from nestwise.errors import InputError, count, some
 
 MOST_LEVELS = 10
@@ -92,15 +92,7 @@ class Grouping:
         """Values (any, units) for each of some rows; zero in a row whose unit is new or not given."""
         if not set(self.group) <= set(columns.frame):
             return np.zeros((len(values), len(columns)))
-        known_codes = []
-        new_codes = []
-        for name in self.group:
-            own, fitted = pd.factorize(self.ids.get_level_values(name))
-            codes, new = columns.ids(name)
-            refuse_respelled(name, new, fitted, is_deliberate(columns.frame[name]))
-            known_codes.append(own)
-            new_codes.append(np.append(fitted.get_indexer(new), -1)[codes])
-        unit = pd.MultiIndex.from_arrays(known_codes).get_indexer(pd.MultiIndex.from_arrays(new_codes))
+        unit = recognise(columns, self.group, self.ids)
         return values[:, unit] * (unit >= 0)
 
 
@@ -170,19 +162,6 @@ def parents_of(inner: Ints, outer: Ints, n_inner: int) -> Ints | None:
     parent = np.empty(n_inner, int)
     parent[inner] = outer
     return parent if (parent[inner] == outer).all() else None
-
-
-def identify(columns: Columns, group: Group) -> tuple[Ints, pd.Index]:
-    """Codes by row, and the sorted ids they stand for."""
-    parts = [columns.ids(name) for name in group]
-    if len(parts) == 1:
-        return parts[0]
-    codes = parts[0][0]
-    for more, ids in parts[1:]:
-        codes = pd.factorize(codes * len(ids) + more, sort=True)[0]
-    example = np.empty(codes.max() + 1, int)
-    example[codes] = np.arange(len(codes))
-    return codes, pd.MultiIndex.from_arrays([ids[own[example]] for own, ids in parts])
 
 
 class Units(NamedTuple):

@@ -26,6 +26,11 @@ class Learnt:
         return marked
 
 
+def is_other_sample(frame: pd.DataFrame) -> bool:
+    """Whether it takes over from another. Its units are then new ones, whatever their ids."""
+    return "learnt" in frame.attrs
+
+
 def recall(frame: pd.DataFrame, subject: Any) -> Any:
     """What the frame carries on a subject, or None."""
-    return frame.attrs["learnt"].entries.get(subject) if "learnt" in frame.attrs else None
+    return frame.attrs["learnt"].entries.get(subject) if is_other_sample(frame) else None

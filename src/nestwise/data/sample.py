@@ -89,7 +89,8 @@ class Sample:
             psu = tuple(name for name in (design.strata, design.psu) if name and design.psu)
             rows, levels, crossed = crossing.cross(complete, found, multiples, psu)
         variables = tuple(dict.fromkeys([*any_of, *needed]))
-        return cls(complete.subset(rows), levels, dropped, variables, survey, repeated, crossed, doubts)
+        used = complete.subset(rows).averaged(design.overall_weight_columns)
+        return cls(used, levels, dropped, variables, survey, repeated, crossed, doubts)
 
     @property
     def groupings(self) -> tuple[Grouping, ...]:

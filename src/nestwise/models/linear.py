@@ -218,7 +218,7 @@ def combination(designs: Sequence[Design], wanted: Effect, weighting: Weighting)
 def with_outcome(sample: Sample, formula: Formula, y: Floats) -> pd.DataFrame:
     """The frame with a new outcome. A computed outcome becomes a column named as the formula writes it."""
     outcome = formula.outcome
-    stale = set(outcome.variables) - set(formula.predictors) - {outcome.text}
+    stale = set(outcome.measured) - set(formula.predictors) - {outcome.text}
     frame = sample.frame.assign(**{outcome.text: sample.columns.scatter(y)})
     return frame.drop(columns=list(stale), errors="ignore") if stale else frame
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from nestwise.data.formula.terms import variables
 from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import InputError, listed, some, unknown
 from nestwise.inference.effects import Predicted
@@ -20,7 +19,7 @@ def added_value(fit: Any, wanted: Effect) -> Predicted:
     if wanted.total and not above:
         raise InputError(f"total adds the effects of the units above, and there are none above {own.name}.")
     designs = fit.model.random_designs(wanted)
-    varying = variables(tuple(term for design in designs for term in design.terms))
+    varying = list(dict.fromkeys(name for design in designs for column in design.columns for name in column.inputs))
     at = wanted.at or {}
     for name in at.keys() - set(varying):
         raise unknown(f"predictor with a random slope at the level of {own.name} named", name, varying)

@@ -13,6 +13,7 @@ from nestwise.analysis.three_step.assignment import Assignment
 from nestwise.analysis.three_step.corrections import Logits, Means, Outcome, ThirdStep
 from nestwise.analysis.three_step.outside import outside_variables
 from nestwise.arrays import Floats
+from nestwise.data.formula.terms import inputs
 from nestwise.engine.numerics.compiled import computing
 from nestwise.errors import InputError
 from nestwise.inference import table
@@ -80,7 +81,7 @@ def class_predictors(
     if not options.variables:
         raise InputError("Name at least one predictor, as in '~ gpa'.")
     labels = fit.labels(clusters).as_shown().changed(None, None, reference)
-    frames = outside_variables(fit, data, options.variables, clusters)
+    frames = outside_variables(fit, data, inputs(options.terms[0]), clusters)
     third = _fitted(fit, frames, clusters, lambda step, frame: Logits.of(step, frame, options, labels))
     estimates = third.tidy()
     estimates["odds_ratio"] = np.exp(estimates["estimate"].where(estimates["term"] != "Intercept"))

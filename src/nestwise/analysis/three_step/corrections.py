@@ -14,6 +14,8 @@ import pandas as pd
 from nestwise.analysis.three_step.assignment import Assignment, Classification
 from nestwise.arrays import Floats
 from nestwise.data.formula.design import Design
+from nestwise.data.formula.expressions import name_of
+from nestwise.data.formula.terms import inputs
 from nestwise.data.frame import plain
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
@@ -194,7 +196,7 @@ class Logits(ThirdStep):
 
     @classmethod
     def of(cls, step: Assignment, frame: pd.DataFrame, options: ClassOptions, labels: Labels) -> Self:
-        complete = Sample.select(frame, options.variables, [])
+        complete = Sample.select(frame, [name_of(source) for source in inputs(options.terms[0])], [])
         codes = step.assigned[None, complete.rows]
         answers = Answers(codes, np.empty((0, codes.size)), (len(labels),))
         classes, people = Classes.prepare(options, Weighting.of(complete), answers)

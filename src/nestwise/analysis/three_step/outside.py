@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Bools, Ints
+from nestwise.data.formula.expressions import ByCluster, Expression, Input, name_of
 from nestwise.data.frame import Columns, column_names, take_columns
 from nestwise.data.sample import Sample
 from nestwise.data.survey.completions import completions
-from nestwise.errors import InputError, count
+from nestwise.errors import InputError, count, some
 from nestwise.models.mixtures.result import MixtureFit
 
+WEIGHT = "`weight`"  # no formula can name such a column
 
-def outside_variables(fit: MixtureFit[Any], data: Any, names: list[str], clusters: bool) -> list[pd.DataFrame]:
+
+def outside_variables(fit: MixtureFit[Any], data: Any, sources: Sequence[Input], clusters: bool) -> list[pd.DataFrame]:
     """For each completed data set in ``data``, a row per unit of the fit.
 
     They pair off with the fit's own. One data set serves all of those, and a fit to one serves any number.
@@ -32,24 +35,47 @@ def outside_variables(fit: MixtureFit[Any], data: Any, names: list[str], cluster
             f"The model was fitted to {count(len(samples), 'imputed data set')}, but the data hold {len(frames)}. Give "
             "the same ones, in the same order."
         )
+    names = [name for source in sources for name in Expression.column(source).variables]
     return [
-        _by_unit(own, fit.long(frame, keep=names), names, clusters)
+        _by_unit(own, fit.long(frame, keep=names), names, sources, clusters)
         for own, frame in zip(fitted_to, frames, strict=True)
     ]
 
 
-def _by_unit(samples: Sequence[Sample], data: Any, names: list[str], clusters: bool) -> pd.DataFrame:
+def _by_unit(
+    samples: Sequence[Sample], data: Any, names: list[str], sources: Sequence[Input], clusters: bool
+) -> pd.DataFrame:
     """Matched by id, or by row where persons have no id."""
     level = samples[0].clusters if clusters else samples[0].persons
     frame = take_columns(data, [*names, *(level.group if level else ())])
+    if derived := [source for source in sources if isinstance(source, ByCluster)]:
+        used = _rows_used(samples, data, names)
+        frame = frame.assign(**{source.name: used.scatter(source.numbers(used, {})) for source in derived})
     if level is None:
         return frame.take(_same_rows(samples, data, frame.index))
     unit = level.positions(Columns(frame, np.arange(len(frame))))
-    groups = frame[list(dict.fromkeys(names))][unit >= 0].groupby(unit[unit >= 0])
+    groups = frame[list(dict.fromkeys(map(name_of, sources)))][unit >= 0].groupby(unit[unit >= 0])
     for name, most in groups.nunique().max().items():
         if most > 1:
             raise InputError(f"{name!r} must have one value per {level.name}, but varies within some. Use its mean.")
     return groups.first().reindex(range(len(level))).set_axis(level.ids.to_flat_index())
+
+
+def _rows_used(samples: Sequence[Sample], data: Any, names: list[str]) -> Columns:
+    """For cluster means: the fitted persons' rows that have all these columns, under the weights of the fit."""
+    sample = samples[0]
+    persons = sample.persons
+    frame = take_columns(data, [*names, *(persons.group if persons else ())])
+    everyone = Columns(frame, np.arange(len(frame)))
+    weights = np.zeros(len(frame))
+    if persons:
+        weights = persons.lookup(sample.columns.weights()[None, persons.offsets[:-1]], everyone)[0]
+    else:
+        weights[_same_rows(samples, data, frame.index)] = sample.columns.weights()
+    rows = np.flatnonzero((weights > 0) & everyone.present(names))
+    if not len(rows):
+        raise InputError(f"None of the fitted persons has all of {some(dict.fromkeys(names), 12)}.")
+    return Columns(frame.assign(**{WEIGHT: weights}), rows).averaged([WEIGHT])
 
 
 def _same_rows(samples: Sequence[Sample], data: Any, index: pd.Index) -> Ints:

@@ -11,9 +11,10 @@ import numpy as np
 
 from nestwise.arrays import Bools, Floats
 from nestwise.data.formula.basis import dependencies
+from nestwise.data.formula.expressions import name_of
 from nestwise.data.formula.factors import Coded, Evaluated, Piece, contrasted
 from nestwise.data.formula.interactions import gaps, overlaps
-from nestwise.data.formula.terms import RandomTerm, Term, term_name, variables
+from nestwise.data.formula.terms import RandomTerm, Term, inputs, term_name, variables
 from nestwise.data.frame import Columns
 from nestwise.data.learnt import recall
 from nestwise.errors import InputError, some
@@ -46,6 +47,11 @@ class Column(NamedTuple):
     @property
     def variables(self) -> list[str]:
         return variables((self.term,))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The same, with ``mean(x, by=school)`` and the like in place of the columns that they come from."""
+        return [name_of(source) for source in inputs((self.term,))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
+from nestwise.data.formula.means import ClusterMeans
 from nestwise.data.frame import Columns
+from nestwise.data.learnt import is_other_sample
 from nestwise.errors import InputError
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
@@ -27,7 +30,7 @@ CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 SHORT_CONSTANTS = {"T": True, "F": False}  # only as a function's option; anywhere else they are columns
 ELEMENTWISE = {name: getattr(np, name) for name in ("abs", "exp", "log", "log10", "log1p", "log2", "sqrt")}
 LEARNING = ("bs", "center", "poly", "scale")  # they remember the fitted data, for predictions
-FUNCTIONS = ("C", "I", *LEARNING, *ELEMENTWISE)
+FUNCTIONS = ("C", "I", "mean", *LEARNING, *ELEMENTWISE)
 INSTEAD = {
     "cbind": "Give the successes as the outcome, and the column with the totals as trials=.",
     "offset": "Give its column as offset=.",
@@ -70,14 +73,67 @@ class Categories:
 
 
 @dataclass(frozen=True)
+class ByCluster:
+    """``mean(x, by=school)`` or ``center(x, by=school)``: a variable that a formula derives from several rows."""
+
+    function: str
+    subject: "Expression"
+    group: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}({self.subject.text}, by={':'.join(self.group)})"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return *self.subject.variables, *self.group
+
+    def numbers(self, columns: Columns, memory: dict[Any, Any]) -> Floats:
+        """A cluster that ``memory`` knows keeps its mean. A column under this name holds the values already."""
+        if self.name in columns.frame:
+            return columns.numbers(self.name)
+        rows = columns.subset(columns.averaging.rows) if columns.averaging else columns
+        if not (present := rows.present(self.variables)).all():
+            rows = rows.subset(rows.rows[present])
+        values = self.subject.evaluate(rows, memory)
+        if isinstance(values, Categories) or values.ndim > 1:
+            raise InputError(
+                f"{self.name} needs one column of numbers, or a logical. For a category's share, compare with it, "
+                'as in mean(sex == "F", by=school).'
+            )
+        found, means = ClusterMeans.of(values, rows, self.group)
+        fitted = memory.setdefault(self, found)
+        if fitted is not found and not is_other_sample(columns.frame):
+            means = fitted.where_known(rows, otherwise=means)
+        return rows.scatter(means if self.function == "mean" else values - means)[columns.rows]
+
+
+Input = str | ByCluster  # a column, or what stands for one
+
+
+def name_of(source: Input) -> str:
+    return source if isinstance(source, str) else source.name
+
+
+@dataclass(frozen=True)
 class Expression:
     text: str
     tree: ast.expr
-    variables: tuple[str, ...]  # the tree names them by position
+    inputs: tuple[Input, ...]  # the tree names them by position
 
     @cached_property
-    def _meaning(self) -> tuple[str, ...]:
-        return ast.dump(self.tree), *self.variables
+    def variables(self) -> tuple[str, ...]:
+        """All the columns that it needs."""
+        return tuple(name for own in self.inputs for name in ([own] if isinstance(own, str) else own.variables))
+
+    @cached_property
+    def measured(self) -> tuple[str, ...]:
+        """Those whose values enter, which the ids after ``by=`` do not."""
+        return tuple(name for own in self.inputs for name in ([own] if isinstance(own, str) else own.subject.measured))
+
+    @cached_property
+    def _meaning(self) -> tuple[Input, ...]:
+        return ast.dump(self.tree), *self.inputs
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expression) and self._meaning == other._meaning
@@ -86,12 +142,12 @@ class Expression:
         return hash(self._meaning)
 
     @classmethod
-    def column(cls, name: str) -> "Expression":
-        return cls(name, ast.Name("v0", ast.Load()), (name,))
+    def column(cls, source: Input) -> "Expression":
+        return cls(name_of(source), ast.Name("v0", ast.Load()), (source,))
 
     @property
     def is_column(self) -> bool:
-        return isinstance(self.tree, ast.Name)
+        return isinstance(self.tree, ast.Name) and isinstance(self.inputs[0], str)
 
     @cached_property
     def short_text(self) -> str:
@@ -103,7 +159,7 @@ class Expression:
         """The column that ``C()`` makes categories of. Any other expression is its own subject."""
         match self.tree:
             case ast.Call(ast.Name("C"), [ast.Name(), *_]):
-                return self.variables[0]
+                return name_of(self.inputs[0])
         return self.text
 
     @property
@@ -116,14 +172,14 @@ class Expression:
         node = self.tree
         while isinstance(node, ast.Call) and getattr(node.func, "id", None) == "I":
             node = node.args[0]
-        if not isinstance(node, ast.Name):
+        if not (isinstance(node, ast.Name) and isinstance(self.inputs[0], str)):
             return isinstance(node, ast.Compare)
         array = columns.array(self.variables[0])
         if array.dtype == object:
             return pd.api.types.infer_dtype(array[columns.rows]) == "boolean"
         return bool(array.dtype.kind == "b")
 
-    def evaluate(self, columns: Columns, memory: dict[str, Any]) -> Any:
+    def evaluate(self, columns: Columns, memory: dict[Any, Any]) -> Any:
         """Numbers (n,) or (n, k), or ``Categories``."""
         if self.is_column:
             name = self.variables[0]
@@ -153,7 +209,7 @@ class Expression:
             raise InputError(f"{self.text} must be one column of numbers.")
         return values
 
-    def _value(self, node: ast.expr, columns: Columns, memory: dict[str, Any], raw: bool = False) -> Any:
+    def _value(self, node: ast.expr, columns: Columns, memory: dict[Any, Any], raw: bool = False) -> Any:
         def value(child: ast.expr, raw: bool = False) -> Any:
             return self._value(child, columns, memory, raw)
 
@@ -163,8 +219,10 @@ class Expression:
             case ast.List():
                 return [value(item) for item in node.elts]
             case ast.Name():
-                name = self.variables[int(node.id[1:])]
-                return columns.series(name) if raw else columns.numbers(name)
+                source = self.inputs[int(node.id[1:])]
+                if isinstance(source, ByCluster):
+                    return source.numbers(columns, memory)
+                return columns.series(source) if raw else columns.numbers(source)
             case ast.UnaryOp():
                 return OPERATORS[type(node.op)](np.asarray(value(node.operand), float))
             case ast.BinOp():
@@ -220,7 +278,8 @@ def expression(text: str) -> Expression:
     text = text.strip()
     if re.fullmatch(NAME, text):
         return Expression.column(text.strip("`"))
-    variables: list[str] = []
+    simplified, derived = _without_cluster_calls(text)
+    variables: list[Input] = []
 
     def rename(match: re.Match[str]) -> str:
         """Any column name becomes a Python name, even ``class`` or ``read.score``."""
@@ -235,14 +294,14 @@ def expression(text: str) -> Expression:
             return match[0]
         if name in CONSTANTS:
             return str(CONSTANTS[name])
-        if name in SHORT_CONSTANTS and re.search(r"(,|(?<![=<>!])=)\s*$", text[: match.start()]):
+        if name in SHORT_CONSTANTS and re.search(r"(,|(?<![=<>!])=)\s*$", simplified[: match.start()]):
             return str(SHORT_CONSTANTS[name])
-        variables.append(name.strip("`"))
+        variables.append(derived.get(name, name.strip("`")))
         return f"v{len(variables) - 1}"
 
     tokens = rf"{TEXT}|\^|[\d.]+(?:[eE][-+]?\d+)?|(?P<name>{NAME})(?P<following>\s*(?:\(|=(?!=)))?"
     try:
-        tree = ast.parse(re.sub(tokens, rename, text), mode="eval").body
+        tree = ast.parse(re.sub(tokens, rename, simplified), mode="eval").body
     except InputError:
         raise
     except (SyntaxError, ValueError, RecursionError) as error:
@@ -253,3 +312,48 @@ def expression(text: str) -> Expression:
     if not (known and variables) or len(nodes) > MOST_NODES:
         raise InputError(f"The formula's {text!r} must be simple arithmetic on at least one column.")
     return Expression(text, tree, tuple(variables))
+
+
+def _without_cluster_calls(text: str) -> tuple[str, dict[str, ByCluster]]:
+    """The text with a stand-in for each outermost call that has ``by=``, and what those stand for."""
+    derived = {}
+    simplified = ""
+    position = 0
+    for function, first, last, arguments in _calls(text):
+        has_by = any(re.match(r"\s*by\s*=(?!=)", argument) for argument in arguments)
+        if first >= position and (has_by or function == "mean"):
+            stand_in = f"`\0{first}`"
+            derived[stand_in] = _by_cluster(function, arguments, text[first:last])
+            simplified += text[position:first] + stand_in
+            position = last
+    return simplified + text[position:], derived
+
+
+def _calls(text: str) -> list[tuple[str, int, int, list[str]]]:
+    """Each call's function, span and arguments, from left to right."""
+    found = []
+    opened: list[tuple[re.Match[str], list[int]]] = []  # each open bracket, with where its arguments begin
+    for token in re.finditer(rf"{TEXT}|(?P<function>{NAME})\s*\(|{NAME}|[][(),]", text):
+        if token[0].endswith(("(", "[")):
+            opened.append((token, [token.end()]))
+        elif token[0] == "," and opened:
+            opened[-1][1].append(token.end())
+        elif token[0] in (")", "]") and opened:
+            opening, starts = opened.pop()
+            if opening["function"] in FUNCTIONS:
+                arguments = [text[start : end - 1] for start, end in pairwise([*starts, token.end()])]
+                found.append((opening["function"], opening.start(), token.end(), arguments))
+    return sorted(found, key=lambda call: call[1])
+
+
+def _by_cluster(function: str, arguments: list[str], text: str) -> ByCluster:
+    if function not in ("mean", "center"):
+        raise InputError(f"Only mean() and center() take by=. Got {text!r}.")
+    by = re.fullmatch(rf"\s*by\s*=\s*((?:{NAME})(?:\s*:\s*(?:{NAME}))*)\s*", arguments[-1])
+    if len(arguments) != 2 or not by:
+        raise InputError(
+            f"{function}() takes a variable and the column of its clusters, without quotes, as in "
+            f"{function}(x, by=school) or {function}(x, by=school:class). Got {text!r}."
+        )
+    group = dict.fromkeys(name.strip("`") for name in re.findall(NAME, by[1]))
+    return ByCluster(function, expression(arguments[0]), tuple(group))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from nestwise.data.formula.expressions import NAME, TEXT, Expression, expression
+from nestwise.data.formula.expressions import NAME, TEXT, ByCluster, Expression, Input, expression
 from nestwise.errors import InputError
 
 Term = tuple[Expression, ...]  # the factors of an interaction; none for the intercept
@@ -62,12 +62,27 @@ class Formula:
         return groups
 
     @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.fixed + tuple(term for part in self.random for term in part.terms)
+
+    @property
     def predictors(self) -> list[str]:
-        return variables(self.fixed + tuple(term for part in self.random for term in part.terms))
+        return variables(self.terms)
 
 
 def variables(terms: tuple[Term, ...]) -> list[str]:
     return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
+
+
+def averaging_ids(terms: tuple[Term, ...]) -> list[str]:
+    """The variables that only stand after ``by=``."""
+    measured = {name for term in terms for factor in term for name in factor.measured}
+    return [name for name in variables(terms) if name not in measured]
+
+
+def inputs(terms: tuple[Term, ...]) -> list[Input]:
+    """The columns that enter as they are, and the cluster means and centred values that enter in place of others."""
+    return list(dict.fromkeys(source for term in terms for factor in term for source in factor.inputs))
 
 
 def term_name(term: Term) -> str:
@@ -109,8 +124,11 @@ def parse(text: str) -> Formula:
         )
     fixed_terms = _terms(fixed if fixed.strip() or not random else "1")
     formula = Formula(text.strip(), outcome, fixed_terms, tuple(random), frozenset(universal))
-    if any(outcome in term for terms in (formula.fixed, *(part.terms for part in random)) for term in terms):
+    if any(outcome in term for term in formula.terms):
         raise InputError(f"{outcome.text!r} is on both sides of the formula.")
+    for source in inputs(formula.terms):
+        if isinstance(source, ByCluster) and source.subject == outcome:
+            raise InputError(f"{outcome.text!r} is on both sides of the formula: {source.name} is computed from it.")
     return formula
 
 

@@ -1,4 +1,7 @@
-"""A design's columns for the typical row: numbers at their means, and categories in their proportions."""
+"""A design's columns for the typical row: numbers at their means, and categories in their proportions.
+
+A cluster mean, or a value centred in its cluster, is a variable of its own, whatever the column behind it is set to.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +12,9 @@ import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.data.formula.design import Column, Design
+from nestwise.data.formula.expressions import ByCluster, name_of
 from nestwise.data.formula.factors import NUMBERS, Evaluated, Piece
+from nestwise.data.formula.terms import inputs
 from nestwise.data.frame import Columns
 from nestwise.errors import InputError
 
@@ -34,7 +39,7 @@ class Typical:
         if own is None:
             return np.zeros(len(every))
         if variable := _slope_variable(own, every, designs):
-            values = self.columns.numbers(variable)
+            values = numeric_values(designs, self.columns)[variable]
             here = self._settings(designs, self.at)[variable]
             step = STEP * values.std()
             above, below = (self._products(designs, (), {**self.at, variable: here + s}) for s in (step, -step))
@@ -44,15 +49,16 @@ class Typical:
 
     def _settings(self, designs: Sequence[Design], at: Mapping[str, Any]) -> dict[str, Any]:
         settings = {}
-        for name in numeric_variables(designs):
+        for name, values in numeric_values(designs, self.columns).items():
             if name in at and not (isinstance(at[name], Real) and np.isfinite(at[name])):
                 raise InputError(f"at must give a number for {name!r}, not {at[name]!r}.")
-            settings[name] = float(np.average(self.columns.numbers(name), weights=self.weights))
+            settings[name] = float(np.average(values, weights=self.weights))
         return settings | dict(at)
 
     def _products(self, designs: Sequence[Design], given: tuple[Piece, ...], at: Mapping[str, Any]) -> Floats:
         """The mean of each column's other pieces, in the columns that hold the given ones; zero in the rest."""
-        rows = Columns(self.columns.frame.assign(**self._settings(designs, at)), self.columns.rows)
+        derived = {name: self.columns.scatter(values) for name, values in _derived(designs, self.columns).items()}
+        rows = Columns(self.columns.frame.assign(**derived | self._settings(designs, at)), self.columns.rows)
         means = []
         for design in designs:
             values = {}
@@ -67,21 +73,36 @@ class Typical:
         return np.array(means)
 
 
-def numeric_variables(designs: Sequence[Design]) -> list[str]:
-    """The variables that only ever enter as numbers. Those behind C(x) or I(x > 0) have no mean that matters."""
+def numeric_values(designs: Sequence[Design], columns: Columns) -> dict[str, Floats]:
+    """Of the variables that only ever enter as numbers, in the fitted rows."""
+    derived = _derived(designs, columns)
+    return {name: derived[name] if name in derived else columns.numbers(name) for name in _numeric_variables(designs)}
+
+
+def _derived(designs: Sequence[Design], columns: Columns) -> dict[str, Floats]:
+    return {
+        source.name: source.numbers(columns, design.memory)
+        for design in designs
+        for source in inputs(design.terms)
+        if isinstance(source, ByCluster)
+    }
+
+
+def _numeric_variables(designs: Sequence[Design]) -> list[str]:
+    """Those behind C(x) or I(x > 0) have no mean that matters."""
     as_number: dict[str, bool] = {}
     for design in designs:
         for factor in (factor for term in design.terms for factor in term):
-            for name in factor.variables:
+            for name in map(name_of, factor.inputs):
                 as_number[name] = as_number.get(name, True) and design.memory[factor] == NUMBERS
     return [name for name, always in as_number.items() if always]
 
 
 def _slope_variable(own: Column, every: list[Column], designs: Sequence[Design]) -> str | None:
     """The variable whose slope a column stands for. Of ``x + I(x^2)`` that is the first column's, and only that."""
-    if len(own.pieces) != 1 or len(own.variables) != 1 or own.variables[0] not in numeric_variables(designs):
+    if len(own.pieces) != 1 or len(own.inputs) != 1 or own.inputs[0] not in _numeric_variables(designs):
         return None
-    (name,) = own.variables
-    first = next(column for column in every if name in column.variables)
+    (name,) = own.inputs
+    first = next(column for column in every if name in column.inputs)
     whole_factor = sum(column.term == own.term for column in every) == 1
     return name if first is own and whole_factor else None

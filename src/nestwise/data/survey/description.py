@@ -130,6 +130,11 @@ class Survey:
         return [name for name in (self.person_weight, *clusters) if name]
 
     @property
+    def overall_weight_columns(self) -> list[str]:
+        """Those whose product is a person's overall weight."""
+        return [self.total_weight] if self.total_weight else self.weight_columns
+
+    @property
     def design_columns(self) -> list[str]:
         return [name for name in (self.strata, self.psu, self.jackknife_zone, self.jackknife_half) if name]
 

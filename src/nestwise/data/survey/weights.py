@@ -12,7 +12,7 @@ import numpy as np
 
 from nestwise.arrays import Floats, Ints
 from nestwise.data.frame import Columns
-from nestwise.data.groupings import identify
+from nestwise.data.ids import identify
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.data.survey.replicates import Replication

@@ -172,7 +172,7 @@ def _where_present(columns: Columns, outcome: Expression) -> Floats:
     present = columns.present(outcome.variables)
     values = np.full(len(columns), np.nan)
     if present.any():
-        values[present] = outcome.numbers(Columns(columns.frame, columns.rows[present]))
+        values[present] = outcome.numbers(columns.subset(columns.rows[present]))
     return values
 
 

@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nestwise.arrays import Bools, Floats
-from nestwise.data.formula.expressions import Expression
+from nestwise.data.formula.expressions import ByCluster, Expression
 from nestwise.data.formula.terms import Formula, RandomTerm
-from nestwise.data.frame import Columns, complete_rows
 from nestwise.data.survey.weights import Weighting
 from nestwise.engine.optimise.optimum import Optimum
 from nestwise.models.contextual.structure import (
     CONTEXT,
     Slope,
     Structure,
-    cluster_means,
     explained,
     level_covariances,
     reconcile,
@@ -32,10 +28,6 @@ from nestwise.parameters.blocks import (
 from nestwise.parameters.names import Parameters
 
 
-def mean_of(name: str) -> str:
-    return f"mean({name})"
-
-
 @dataclass(frozen=True, eq=False)
 class ObservedModel(LinearMixedModel):
     """The fixed effects end with the means, whose coefficients are the contextual effects."""
@@ -46,21 +38,21 @@ class ObservedModel(LinearMixedModel):
     @classmethod
     def prepare(cls, formula: Formula, weighting: Weighting, context: tuple[str, ...], grand: bool) -> "ObservedModel":
         sample = weighting.sample
-        level, columns = sample.levels[0], sample.columns
-        values = np.array([columns.numbers(name) for name in context]).reshape(len(context), len(columns))
-        means = columns.scatter(np.repeat(cluster_means(values, weighting), level.sizes, axis=1))
-        frame = sample.frame.assign(**dict(zip(map(mean_of, context), means, strict=True)))
-        sample = replace(sample, columns=Columns(frame, sample.rows))
-        fixed = (*formula.fixed, *((Expression.column(mean_of(name)),) for name in context))
-        linear = Linear.prepare(replace(formula, fixed=fixed, random=(RandomTerm(((),), level.group, True),)), sample)
+        if weighting.ignored:
+            sample = replace(sample, columns=sample.columns.averaged())
+        group = sample.levels[0].group
+        means = [(Expression.column(ByCluster("mean", Expression.column(name), group)),) for name in context]
+        formula = replace(formula, fixed=(*formula.fixed, *means), random=(RandomTerm(((),), group, True),))
+        linear = Linear.prepare(formula, sample)
         linear.require_variation()
-        return cls(replace(weighting, sample=sample), linear, context=context, grand=grand)
+        return cls(weighting, linear, context=context, grand=grand)
 
     def redesigned(self) -> "ObservedModel":
         """The means are taken anew, under the present weights."""
         formula = self.linear.formula
         own = replace(formula, fixed=formula.fixed[: len(formula.fixed) - len(self.context)])
-        return self.prepare(own, self.weighting, self.context, self.grand)
+        model = self.prepare(own, self.weighting, self.context, self.grand)
+        return model.constrained(self.restriction.constraints if self.restriction else None)
 
     @property
     def description(self) -> str:
@@ -92,10 +84,11 @@ class ObservedModel(LinearMixedModel):
         gamma = theta[:, : self.p]
         beta = dict(zip(names, linear.coefficients(gamma).T, strict=True))
         variances = np.maximum(explained(np.linalg.inv(linear.transform).T, self._covariances), 0)  # (columns, 2)
+        mean_of = dict(zip(self.context, names[len(names) - len(self.context) :], strict=True))
         slopes = []
         intercept = beta["Intercept"]
         for name, (role, mean) in self._predictors.items():
-            between = beta[name] + beta[mean_of(name)] if role == CONTEXT else beta[name]
+            between = beta[name] + beta[mean_of[name]] if role == CONTEXT else beta[name]
             slopes.append(Slope(name, role, beta[name], between, variances[[names.index(name)]]))
             if role == CONTEXT and self.grand:
                 intercept = intercept + beta[name] * mean
@@ -118,23 +111,3 @@ class ObservedModel(LinearMixedModel):
 
     def model_df(self, optimum: Optimum, size: int) -> Floats:
         return np.append(self.contrast_df(optimum, np.eye(size)[:-2]), [np.inf, np.inf])
-
-    def predict(self, theta: Floats, data: Any, *, effects: bool = True) -> pd.Series:
-        """A known cluster keeps its fitted means, and a new one gets those of its rows in the new data."""
-        if data is not None and self.context:
-            means = {mean_of(name) for name in self.context}
-            predictors = [name for name in self.linear.formula.predictors if name not in means]
-            rows = complete_rows(data, [*predictors, *self.sample.levels[0].group])
-            data = rows.frame.assign(**{mean_of(name): rows.scatter(self._means(name, rows)) for name in self.context})
-        return super().predict(theta, data, effects=effects)
-
-    def simulate(self, theta: Floats, rng: np.random.Generator) -> pd.DataFrame:
-        return super().simulate(theta, rng).drop(columns=list(map(mean_of, self.context)))
-
-    def _means(self, name: str, rows: Columns) -> Floats:
-        """For each new row, its cluster's mean of one predictor."""
-        level = self.sample.levels[0]
-        fitted = self.sample.columns.numbers(mean_of(name))[level.offsets[:-1]]
-        known, of_known = level.lookup(np.vstack([np.ones(len(level)), fitted]), rows)
-        ids = [rows.categories(column)[0] for column in level.group]
-        return np.where(known, of_known, pd.Series(rows.numbers(name)).groupby(ids).transform("mean"))

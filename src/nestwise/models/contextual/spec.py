@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 import pandas as pd
 
 from nestwise.data.formula.expressions import Expression
-from nestwise.data.formula.terms import Formula, parse, variables
+from nestwise.data.formula.terms import Formula, averaging_ids, parse, variables
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
@@ -157,9 +157,9 @@ class ContextualSpec(BayesSpec):
         formula = parse(self.model)
         fiml = self.missing == "fiml"
         columns = needed(formula, frame)
-        sample = Sample.select(
-            frame, [] if fiml else columns, [self._group], self.survey, any_of=columns if fiml else ()
-        )
+        required = averaging_ids(formula.fixed) if fiml else columns
+        optional = [name for name in columns if name not in required]
+        sample = Sample.select(frame, required, [self._group], self.survey, any_of=optional)
         sample.levels[0].require_two_levels(len(sample.rows), "row")
         for name in self._context:
             _require_variation_within(sample, name)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nestwise.arrays import Bools, Floats, Ints
-from nestwise.data.formula.typical import Typical, numeric_variables
+from nestwise.data.formula.typical import Typical, numeric_values
 from nestwise.data.frame import Columns
 from nestwise.data.learnt import recall
 from nestwise.data.survey.weights import Weighting
@@ -215,7 +215,7 @@ def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> F
     if not turning:
         return pivots
     sample = weighting.sample
-    numbers = {name: sample.columns.numbers(name) for name in numeric_variables(part.designs)}
+    numbers = numeric_values(part.designs, sample.columns)
     persons = sample.levels[0]
     first_wave = {
         name: np.quantile(np.minimum.reduceat(values, persons.offsets[:-1]), 0.5, method="lower")
@@ -224,7 +224,7 @@ def _pivots(part: RandomPart, kinds: tuple[Any, ...], weighting: Weighting) -> F
     }
     there = Typical(sample.columns, weighting.of_rows, first_wave).effect(part.designs, "Intercept")
     columns = [column for design in part.designs for column in design.columns]
-    numeric = [t for t in turning if set(columns[t].variables) <= set(numbers)]
+    numeric = [t for t in turning if set(columns[t].inputs) <= set(numbers)]
     pivots[numeric] = there[numeric]
     return pivots
 

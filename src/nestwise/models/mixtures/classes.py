@@ -10,8 +10,10 @@ from scipy.special import softmax
 from nestwise.arrays import Floats, Ints
 from nestwise.data.formula.basis import whiten
 from nestwise.data.formula.design import Design
-from nestwise.data.formula.terms import Term, parse_terms, variables
+from nestwise.data.formula.expressions import ByCluster
+from nestwise.data.formula.terms import Term, inputs, parse_terms, variables
 from nestwise.data.frame import Columns
+from nestwise.data.groupings import Level
 from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
@@ -168,9 +170,19 @@ def person_weights(sample: Sample, tiers: Tiers, which: int = 0) -> tuple[Floats
 def _rows(sample: Sample, terms: list[tuple[Term, ...]]) -> list[Columns]:
     """A row per person, and a row per cluster, for the predictors of each level."""
     return [
-        sample.by_unit(sample.persons, variables(terms[0]), "predictor of class"),
-        sample.by_unit(sample.clusters or sample.persons, variables(terms[1]), "predictor of cluster class"),
+        _by_unit(sample, sample.persons, terms[0], "predictor of class"),
+        _by_unit(sample, sample.clusters or sample.persons, terms[1], "predictor of cluster class"),
     ]
+
+
+def _by_unit(sample: Sample, level: Level | None, terms: tuple[Term, ...], role: str) -> Columns:
+    """A cluster mean must not vary within a unit, though the column that it is taken of may."""
+    sources = inputs(terms)
+    for source in sources:
+        if level and isinstance(source, ByCluster):
+            values = source.numbers(sample.columns, {})
+            level.constant(values, f"The {role} {source.name!r}", f"Use its mean in each {level.name}.")
+    return sample.by_unit(level, [source for source in sources if isinstance(source, str)], role)
 
 
 def _people(weighting: Weighting, observations: Observations, x: Floats, w: Floats) -> MixtureData:

@@ -1,14 +1,14 @@
 """From a fit or a formula to the predictors and the population of a power study."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nestwise.arrays import Floats
 from nestwise.data.formula.design import Design, random_blocks
-from nestwise.data.formula.terms import Formula, parse
+from nestwise.data.formula.terms import Formula, Term, averaging_ids, parse
 from nestwise.data.frame import column_names
 from nestwise.data.learnt import Learnt
 from nestwise.data.sample import Sample
@@ -40,7 +40,7 @@ class Plan:
     @classmethod
     def from_fit(cls, fit: Result, changes: Changes) -> "Plan":
         spec = fit.spec.for_new_data()
-        predictors = resampler(fit.sample)
+        predictors = resampler(_with_free_ids(fit.sample, _terms(fit.model)))
         learnt = Learnt(fit.model.learnt())
         estimates = fit.tidy()["estimate"].to_numpy(float)
         if isinstance(fit, Fit):  # tidy() rounds what is on a boundary, and probabilities would no longer sum to 1
@@ -78,7 +78,7 @@ class Plan:
         sample = Sample.select(
             frame, needed, formula.groupings, spec.survey, may_cross=True, universal=formula.universal
         )
-        predictors = data if callable(data) else resampler(sample)
+        predictors = data if callable(data) else resampler(_with_free_ids(sample, formula.terms))
         pilot = drawn if callable(data) else predictors.copies(rng, COPIES)
         learnt = Learnt({design.terms: design.memory for design in _designs(formula, sample)})
         outcome = formula.outcome.text
@@ -113,10 +113,20 @@ class Plan:
 def _population(
     spec: Spec, model: Model, learnt: Learnt, values: Floats, theta: Floats, placeholder: str | None = None
 ) -> Population:
-    sample = model.sample
+    sample = _with_free_ids(model.sample, _terms(model))
     keys = [label.key for label in model.table.labels]
     ids = dict.fromkeys(name for level in sample.groupings for name in level.group if name not in sample.variables)
     return Population(spec, learnt, keys, values, theta, rows_of(sample), list(ids), placeholder)
+
+
+def _terms(model: Model) -> tuple[Term, ...]:
+    return tuple(term for design in model.designs for term in design.terms)
+
+
+def _with_free_ids(sample: Sample, terms: tuple[Term, ...]) -> Sample:
+    """Ids that the terms only take means by are no predictors, and may be numbered anew."""
+    ids = averaging_ids(terms)
+    return replace(sample, variables=tuple(name for name in sample.variables if name not in ids))
 
 
 def _designs(formula: Formula, sample: Sample) -> list[Design]:
