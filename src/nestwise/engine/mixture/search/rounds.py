@@ -109,10 +109,11 @@ class Rounds:
 
         starter = self.starter
         parts = []
-        if found:
+        if found and SETTINGS.rearranged_share:
             parts.append(starter.around(found.theta[0], number(SETTINGS.rearranged_share)))
+        if found:
             parts.append(starter.shaken(found.maxima[: SETTINGS.extended_maxima], number(SETTINGS.shaken_share)))
-        if self.simpler and self.below and not self.model.surface and number(SETTINGS.extended_share):
+        if self.simpler and self.below and not self.model.surface and SETTINGS.extended_share:
             maxima = self.below.maxima[: SETTINGS.extended_maxima]
             parts.append(starter.beyond(self.simpler, maxima, number(SETTINGS.extended_share), SETTINGS.seeded_share))
         parts.append(starter.fresh(self.size - sum(map(len, parts))))
