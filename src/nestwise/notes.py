@@ -41,6 +41,7 @@ class Code(Enum):
     BLANK_LOADINGS = auto()
     UNRELIABLE_MEANS = auto()
     OVERDISPERSED = auto()
+    AUTOCORRELATION = auto()
     OUT_OF_RANGE = auto()
     # Classes
     SPARE_CLASS = auto()

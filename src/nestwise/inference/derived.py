@@ -18,7 +18,7 @@ from nestwise.arrays import Floats
 from nestwise.inference import table
 from nestwise.inference.covariance import Estimate, Quantities
 from nestwise.inference.pooling import pool
-from nestwise.parameters.names import Label, Parameters
+from nestwise.parameters.names import Label, Parameters, Range
 from nestwise.syntax.expressions import Expression
 
 COLUMNS = ["estimate", "se", "df", "lower", "upper", "p_value"]
@@ -87,7 +87,7 @@ def derive(
         if not expression.linear:
             distance = region.distance_to_zero(expression)
             rows.at[number, "p_value"] = 2 * special.stdtr(min(found.df[number], 1e10), -distance)
-        elif expression.row is not None and parameters.labels[expression.row].range.bounded:
+        elif expression.row is not None and parameters.labels[expression.row].range is not Range.REAL:
             rows.at[number, "p_value"] = np.nan
     return rows.set_axis(pd.Index(list(expressions), name="name"))
 

@@ -18,7 +18,7 @@ from nestwise.inference.sandwich import influence
 
 FLIPS = 4999
 # Scaled weights bias these blocks even when they are not informative, so they are not tested.
-VARIANCES = ("variance", "residual", "item_variance", "loading")
+VARIANCES = ("variance", "residual", "residual_correlation", "item_variance", "loading")
 
 
 def informativeness(unweighted: Sequence[Estimate[Model]], weighted: Sequence[Estimate[Model]]) -> dict[str, float]:

@@ -63,6 +63,7 @@ class Freedom(NamedTuple):
     kind: str  # to what, such as the mean, or the logits of the classes
     columns: Floats  # (columns, rows)
     units: Grouping | None = None  # if the combination is random, and varies between these
+    implied: bool = False  # whether it only follows from the model's other freedoms
 
 
 class Simulation(NamedTuple):

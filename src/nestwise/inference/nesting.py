@@ -64,7 +64,7 @@ def nested(small: Estimate[Any], large: Estimate[Any], rows: Pairing) -> bool:
     a, b = small.model, large.model
     if a.givens() != b.givens():
         return False
-    needed = a.freedoms()
+    needed = [own for own in a.freedoms() if not own.implied]
     ones = np.ones(len(rows.first))
     shift = (a.offsets() * ones)[rows.first] - (b.offsets() * ones)[rows.second]
     if shift.any():

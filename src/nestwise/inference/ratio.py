@@ -51,7 +51,8 @@ def _on_boundary(small: Estimate[Model], large: Estimate[Model]) -> int:
         variances = {
             (label.group, label.term, label.latent_class if label.logit else None)
             for label in found.labels
-            if label.block == "variance" and label.range is Range.VARIANCE
+            if (label.block == "variance" and label.range is Range.VARIANCE)
+            or (label.range is Range.DECAY and not label.derived)
         }
         bounded = np.array([label.range.bounded for label in found.labels])
         return len(variances) - int((bounded & found.fixed & (found.values == 0)).sum())

@@ -12,7 +12,7 @@ from nestwise.inference.bayes.diagnostics import ordered_quantile
 from nestwise.inference.covariance import Quantities
 from nestwise.notes import Code, Note
 from nestwise.options import require_level
-from nestwise.parameters.names import Label, Range
+from nestwise.parameters.names import Label, Range, signed_power
 
 TEXT = pd.Series([""]).dtype  # whatever this pandas uses for text
 EDGE = 1e-7  # a proportion this near 0 or 1 is on the boundary
@@ -79,8 +79,16 @@ def moved(labels: list[Label], values: Floats, se: Floats, margins: Floats) -> F
     total = np.maximum(values, se * np.sqrt(np.array([label.units for label in labels]) / 2))
     variances = np.maximum(values + total * np.expm1(margins / total), 0)
     proportions = special.expit(special.logit(values) + margins / (values * (1 - values)))
-    kinds = [within(labels, Range.VARIANCE), within(labels, Range.PROPORTION)]
-    return np.select(kinds, [variances, proportions], values + margins)
+    correlations = _moved_correlations(values, margins, np.array([label.step for label in labels]))
+    kinds = [within(labels, kind) for kind in (Range.VARIANCE, Range.PROPORTION, Range.CORRELATION, Range.DECAY)]
+    return np.select(kinds, [variances, proportions, correlations, np.maximum(correlations, 0)], values + margins)
+
+
+def _moved_correlations(values: Floats, margins: Floats, steps: Floats) -> Floats:
+    """On Fisher's scale for the correlation over the data's own step, so that the unit of time plays no part."""
+    shown = signed_power(values, steps)
+    slope = steps * np.abs(values) ** (steps - 1) / (1 - shown**2)
+    return signed_power(np.tanh(np.arctanh(shown) + margins * slope), 1 / steps)
 
 
 def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
@@ -88,7 +96,6 @@ def tidy(found: Quantities, level: float = 0.95) -> pd.DataFrame:
 
 
 def tidy_numbers(found: Quantities, level: float = 0.95) -> dict[str, Floats]:
-    variance, proportion = within(found.labels, Range.VARIANCE), within(found.labels, Range.PROPORTION)
     boundary = on_boundary(found)
     se = found.se
     values = np.where(boundary, found.values.round(), np.where(runaway(found), np.nan, found.values))
@@ -103,7 +110,7 @@ def tidy_numbers(found: Quantities, level: float = 0.95) -> dict[str, Floats]:
         "df": np.where(np.isfinite(found.df) & np.isfinite(se), found.df, np.nan),
         "lower": limits[0],
         "upper": limits[1],
-        "p_value": np.where(variance | proportion, np.nan, p_value),
+        "p_value": np.where(within(found.labels, Range.REAL), p_value, np.nan),
     }
 
 

@@ -15,10 +15,17 @@ class Range(Enum):
     REAL = auto()
     VARIANCE = auto()
     PROPORTION = auto()
+    CORRELATION = auto()
+    DECAY = auto()  # a correlation that cannot be negative
 
     @property
     def bounded(self) -> bool:
-        return self is not Range.REAL
+        """Whether it cannot be negative."""
+        return self not in (Range.REAL, Range.CORRELATION)
+
+
+def signed_power(values: Floats, power: Floats | float) -> Floats:
+    return np.sign(values) * np.abs(values) ** power
 
 
 class Label(NamedTuple):
@@ -34,6 +41,7 @@ class Label(NamedTuple):
     pair: tuple[tuple[str, Any], ...] = ()  # for a covariance: the term and the class, if any, of its two effects
     derived: bool = False  # whether it only restates other parameters
     answer: tuple[str, Any] | None = None  # for an item's probability: the item and the category
+    step: float = 1.0  # for a correlation: the power of it that the data show directly
 
     @property
     def name(self) -> str:

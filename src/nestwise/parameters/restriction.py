@@ -133,7 +133,9 @@ def _edge(relation: Relation, table: ParameterTable) -> int | None:
     """The value, if it fixes a variance at 0, or a probability at 0 or 1."""
     if relation.bound or relation.left.row is None or relation.right.rows:
         return None
-    edges = {Range.VARIANCE: (0,), Range.PROPORTION: (0, 1), Range.REAL: ()}[table.labels[relation.left.row].range]
+    edges = {Range.VARIANCE: (0,), Range.PROPORTION: (0, 1), Range.DECAY: (0, 1)}.get(
+        table.labels[relation.left.row].range, ()
+    )
     value = relation.right({})
     return int(value) if value in edges else None
 

@@ -10,7 +10,13 @@ import pandas as pd
 from nestwise.report.summary import Section, number
 
 MOST_ITEM_ROWS = 120
-UNTESTED = ("variance", "loading", "share", "cluster_share")  # blocks that are shown without p-values
+UNTESTED = (
+    "variance",
+    "residual_correlation",
+    "loading",
+    "share",
+    "cluster_share",
+)  # blocks that are shown without p-values
 ITEMS = ("item", "item_mean", "item_variance")
 BY_CLASS = (*ITEMS, "share_within")  # blocks that are shown with a column for each class
 HEADINGS = {"latent_class": "class", "cluster_class": "cluster class", "p_value": "p"}
@@ -26,6 +32,7 @@ TITLES = {
     "item_mean": "Item means",
     "item_variance": "Item variances",
     "variance": "Variances and covariances",
+    "residual_correlation": "Residual correlations",
     "loading": "How strongly each class feels the cluster effects",
     "membership": "Predictors of class (logits)",
     "cluster_membership": "Predictors of cluster class (logits)",

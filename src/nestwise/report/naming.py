@@ -19,6 +19,7 @@ NOUNS = {
     "item": "Probability",
     "item_mean": "Mean",
     "item_variance": "Variance",
+    "residual_correlation": "Residual correlation",
     "loading": "Loading",
     "membership": "Logit",
     "cluster_membership": "Logit",

@@ -63,7 +63,7 @@ class WithLevels(WithEffectSizes):
     """A mixed model, whose summary shows how the variance divides among its levels."""
 
     def _remarks(self) -> dict[str, str]:
-        if not self.sample.groupings:
+        if not any(self.model.random_terms(grouping.name) for grouping in self.sample.groupings):
             return {}
         icc = ", ".join(f"{name} {number(share)}" for name, share in self.icc()["estimate"].items())
         return {"variance": f"Share of the unexplained variance (ICC): {icc}."}

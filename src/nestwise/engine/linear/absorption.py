@@ -100,6 +100,11 @@ class Absorbed:
         taken = inner(self._own, self._own)
         return np.subtract(self.zz, taken, out=taken)
 
+    @lazy
+    def covariance(self) -> Floats:
+        """Of u, given c."""
+        return inner(self.spread, self.spread)
+
     def root_derivatives(self, squares: Floats, mass: Floats) -> tuple[Floats, Floats]:
         """The gradient by Λ and a rough curvature, each shaped like it.
 
@@ -110,4 +115,4 @@ class Absorbed:
 
     def moments(self, carried: Floats) -> Floats:
         """E[u u'], where ``carried`` is ``gain`` times E[c c']."""
-        return outer(carried, self.gain) + inner(self.spread, self.spread)
+        return outer(carried, self.gain) + self.covariance

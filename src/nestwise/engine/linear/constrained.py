@@ -116,7 +116,7 @@ class Constrained:
 
     def _climbed(self, start: Floats) -> Optimum:
         objective = self.free.data.piecemeal(self.evaluate)
-        squared = (np.arange(len(start)) > self.p)[self.first :]
+        squared = np.isin(np.arange(self.first, len(start)), self.p + 1 + np.arange(self.free.data.n_entries))
         best = maximise_on(self._outer, objective, start[self.first :], np.ones(len(squared), bool), squared)
         if not self.first:
             return best

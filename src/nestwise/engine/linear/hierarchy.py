@@ -51,6 +51,11 @@ class LinearData:
         return len(self.columns) - self.edges[-1] - 1
 
     @property
+    def n_entries(self) -> int:
+        """Of all the levels' Λ."""
+        return sum(factor.size for factor in self.factors)
+
+    @property
     def thin(self) -> bool:
         """Whether some level has so little data on its effects that the likelihood may have several peaks."""
         for factor, units, children in zip(self.factors, self.n_units, self.n_children, strict=True):
@@ -65,13 +70,18 @@ class LinearData:
         ends = accumulate(factor.size for factor in self.factors)
         return [f.root(theta[:, end - f.size : end]) for f, end in zip(self.factors, ends, strict=True)]
 
+    @property
+    def numbers_per_point(self) -> int:
+        """In the largest stack that an evaluation makes."""
+        effects = sum(units * factor.order for factor, units in zip(self.factors, self.n_units, strict=True))
+        return effects * len(self.columns)
+
     def piecemeal(self, function: Batched) -> Batched:
         """A function of a batch of points, taken a few at a time, so that memory does not grow with the batch.
 
         It returns an array or a named tuple of arrays, with the points along the first axis.
         """
-        effects = sum(units * factor.order for factor, units in zip(self.factors, self.n_units, strict=True))
-        step = max(1, NUMBERS_AT_ONCE // max(effects * len(self.columns), 1))
+        step = max(1, NUMBERS_AT_ONCE // max(self.numbers_per_point, 1))
 
         def joined(points: Floats) -> Any:
             if len(points) <= step:

@@ -5,6 +5,8 @@ cross-products, what is left is weighted and added to its parent's, and so on to
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,10 +31,20 @@ class Nested(Profiled):
         self.mass = [weights[-1]]  # overall weights, lowest level first
         for weight, offsets in zip(weights[-2:0:-1], data.offsets[:0:-1], strict=True):
             self.mass.insert(0, weight * np.repeat(self.mass[0], np.diff(offsets), axis=1))
-        self.products = list(self._cross_products())
-        self._lowest = _split(self.products[0], data.factors[0].order)
+        self._take(data.columns[None])
         rows = np.add.reduceat(weights[0], data.offsets[0][:-1], axis=1)
         self.dof = (rows * self.mass[0]).sum(axis=1) - reml * data.n_fixed
+
+    def _take(self, columns: Floats) -> None:
+        self.columns = columns
+        self.products = list(self._cross_products())
+        self._lowest = _split(self.products[0], self.data.factors[0].order)
+
+    def of_columns(self, columns: Floats) -> "Nested":
+        """The same units and weights, with other columns for each point of a batch: (batch, columns, rows)."""
+        other = copy(self)
+        other._take(columns)
+        return other
 
     def _cross_products(self) -> Iterator[Floats]:
         """For each level, its Z times all later columns; last, [X, y] times itself."""
@@ -40,12 +52,14 @@ class Nested(Profiled):
         for level, (first, offsets) in enumerate(zip(data.edges, data.row_offsets, strict=True)):
             if level and not _uniform(self.weights[level]):
                 weight = weight * np.repeat(self.weights[level], np.diff(data.row_offsets[level - 1]), axis=1)
-            rest = data.columns[None, None, first:]
+            rest = self.columns[:, None, first:]
             if level < len(data.factors):
                 own = rest[:, :, : data.factors[level].order]
                 yield pooled_inner(_weighed(own, weight[:, None, None]), rest, offsets)
-            else:
+            elif len(rest) == 1:
                 yield gram(rest[0, 0], weight)[..., None]
+            else:
+                yield summed_outer(_weighed(rest, weight[:, None, None]).swapaxes(1, 2), rest.swapaxes(1, 2))[..., None]
 
     def profile(self, theta: Floats) -> Profile:
         data, levels, log_determinant = self.data, [], np.zeros(len(theta))
@@ -130,7 +144,7 @@ class Nested(Profiled):
         return np.tensordot(row, above[: len(row)], 1).T
 
     def scores(self, full: Floats) -> Floats:
-        data = self.data
+        data = replace(self.data, columns=self.columns[0])
         profile = self.at(full)
         weight = self.weights[0][0] * np.repeat(self.mass[0][0], np.diff(data.offsets[0]))
         parts = []

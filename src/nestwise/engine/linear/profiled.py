@@ -140,9 +140,13 @@ class Profiled:
         """Full parameter vectors for a batch of Λ."""
         return full_point(self.profile(theta), theta)
 
+    @property
+    def start(self) -> Floats:
+        return np.concatenate([factor.pick(0.5 * np.eye(factor.order)) for factor in self.data.factors])
+
     def climb(self, tolerance: float, starts: int = 1) -> Floats:
         """The first start is plain. The others are scattered, and must do clearly better."""
-        start = np.concatenate([factor.pick(0.5 * np.eye(factor.order)) for factor in self.data.factors])
+        start = self.start
         points = start[None]
         if starts > 1:
             draws = np.random.default_rng(0).standard_normal((starts - 1, 1 + len(start)))
@@ -162,7 +166,7 @@ class Profiled:
         """The maximum, with the observed information of all parameters."""
         theta = self.climb(1e-9, THIN_STARTS if self.data.thin else 1)
         every = np.ones(len(theta), bool)
-        best = verify(self.data.piecemeal(self.evaluate), theta, every, every)
+        best = verify(self.data.piecemeal(self.evaluate), theta, every, np.arange(len(theta)) < self.data.n_entries)
         profile = self.profile(best.theta[None])
         stopped_by_rounding = not best.converged and np.abs(best.theta).max(initial=0) >= LARGEST_RATIO / 30
         if stopped_by_rounding or not profile.variance[0] > 0:

@@ -59,8 +59,11 @@ class LinearMixedModel(Model):
         return len(self.linear.origin)
 
     def objective(self, tiers: Tiers) -> Profiled:
-        tiers = tiers if self.sample.levels else [np.ones((1, len(self.sample.rows))), *tiers]
-        return Nested(self.linear.hierarchy, tiers, self.reml)
+        return Nested(self.linear.hierarchy, self._with_rows(tiers), self.reml)
+
+    def _with_rows(self, tiers: Tiers) -> Tiers:
+        """Without groupings, the engine takes each row for a unit."""
+        return tiers if self.sample.levels else [np.ones((1, len(self.sample.rows))), *tiers]
 
     @cached_property
     def engine(self) -> Profiled:
@@ -194,10 +197,18 @@ class LinearMixedModel(Model):
         return decomposition.standardised([self._decomposition(theta)])
 
     def _decomposition(self, theta: Floats) -> decomposition.Decomposition:
-        residual = np.exp(theta[:, self.p])
+        residual = self.residual_variance(theta)
         return decomposition.Decomposition(
             self.linear, self.weighting.of_rows, theta[:, : self.p], self.roots(theta), residual
         )
+
+    def residual_variance(self, theta: Floats) -> Floats:
+        """Averaged over the rows."""
+        return np.exp(theta[:, self.p])
+
+    def noise(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        """New residuals."""
+        return np.exp(theta[self.p] / 2) * rng.standard_normal(len(self.sample.rows))
 
     def model_root(self, optimum: Optimum) -> Floats:
         """(X'V⁻¹X)⁻¹ for the fixed effects, and the observed information for the variances."""
@@ -286,7 +297,7 @@ class LinearMixedModel(Model):
         return [design for part in self.linear.parts_of(wanted) for design in part.designs]
 
     def effects(self, theta: Floats, wanted: Effect) -> Effects:
-        if not self.linear.random:
+        if not any(part.names for part in self.linear.random):
             return super().effects(theta, wanted)
         require_no_class(wanted.latent_class)
         parts = self.linear.parts_of(wanted)
@@ -317,8 +328,7 @@ class LinearMixedModel(Model):
         linear = self.linear
         drawn = zip(linear.random, self.roots(theta[None]), strict=False)
         effects = [root[0] @ rng.standard_normal((part.factor.order, len(part.level))) for part, root in drawn]
-        noise = np.exp(theta[self.p] / 2) * rng.standard_normal(len(self.sample.rows))
-        total = theta[: self.p] @ linear.x + linear.data.fitted_effects(effects) + noise
+        total = theta[: self.p] @ linear.x + linear.data.fitted_effects(effects) + self.noise(theta, rng)
         return linear.simulated(linear.outcome(total, linear.x))
 
     def notes(self, optimum: Optimum) -> list[Note]:

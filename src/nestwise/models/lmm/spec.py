@@ -1,5 +1,6 @@
 """Linear mixed models."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -12,12 +13,14 @@ from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
 from nestwise.errors import InputError
 from nestwise.inference.covariance import Errors
-from nestwise.inference.spec import BayesSpec
+from nestwise.inference.spec import BayesSpec, Need
 from nestwise.models import driver
 from nestwise.models.linear import Linear, needed
 from nestwise.models.lmm.model import LinearMixedModel
 from nestwise.models.lmm.pairwise import PairwiseModel
+from nestwise.models.lmm.residuals import StructuredModel, groups_with, require_lowest
 from nestwise.models.lmm.result import MixedFit, MixedPosterior
+from nestwise.models.residuals import CorrelationKind, ResidualGroups, SerialCorrelation, residual_columns
 from nestwise.options import checked
 
 
@@ -27,6 +30,10 @@ def lmm(
     data: Any,
     *,
     method: Literal["reml", "ml", "pairwise"] | None = ...,
+    residual_by: str | None = ...,
+    residual_correlation: Literal["ar1", "unstructured"] | None = ...,
+    time: str | None = ...,
+    person: str | None = ...,
     constraints: list[str] | None = ...,
     se: Errors | None = ...,
     df: Literal["satterthwaite", "kenward-roger"] | None = ...,
@@ -51,6 +58,10 @@ def lmm(
     data: Any,
     *,
     method: Literal["reml", "ml", "pairwise", "bayes"] | None = None,
+    residual_by: str | None = None,
+    residual_correlation: Literal["ar1", "unstructured"] | None = None,
+    time: str | None = None,
+    person: str | None = None,
     prior: str = "half_t",
     coefficient_prior: dict[str, str] | None = None,
     chains: int = 4,
@@ -71,6 +82,15 @@ def lmm(
         A pandas or Polars frame, or a list of imputed ones.
     method
         The estimator. The default is REML, or pseudo-ML with a survey. "pairwise" needs no scaling of weights.
+    residual_by
+        A column, such as the treatment or the wave, with a residual variance for each of its values.
+    residual_correlation
+        How the residuals are correlated within the lowest grouping: "ar1" is rho to the power of the time between
+        two rows, and "unstructured" has a correlation for each two times.
+    time
+        For residual_correlation, the column that says when each row was measured.
+    person
+        For residual_correlation, the column that identifies persons, if they have no random term.
     prior
         For Bayes, the prior on variances: "half_t", "inverse_gamma(a, b)" or "uniform(0, u)".
     coefficient_prior
@@ -101,12 +121,22 @@ class LmmSpec(BayesSpec):
     result = MixedFit
     posterior = MixedPosterior
     df: str | None
+    residual_by: str | None
+    residual_correlation: CorrelationKind | None
+    time: str | None
+    person: str | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.survey and self.method == "reml":
             raise InputError("REML is not defined under a survey design. Leave method out, for pseudo-ML.")
         self._check_df()
+        self._check_residuals()
+
+    @classmethod
+    def needs(cls, options: Mapping[str, Any]) -> Iterator[Need]:
+        yield from super().needs(options)
+        yield Need(("time", "person"), "residual_correlation", options["residual_correlation"])
 
     def _check_df(self) -> None:
         rivals = {
@@ -119,7 +149,46 @@ class LmmSpec(BayesSpec):
         if self.df == "kenward-roger" and self.method == "ml":
             raise InputError("df='kenward-roger' needs REML. Leave out either method='ml' or df.")
 
+    def _check_residuals(self) -> None:
+        if not self._residual_columns:
+            return
+        option = self._residual_option
+        if self.method in ("bayes", "pairwise"):
+            raise InputError(f"{option} is not available with method={self.method!r}. Use 'reml' or 'ml'.")
+        if self.df == "kenward-roger":
+            raise InputError(f"df='kenward-roger' is not available with {option}. Leave df out, for Satterthwaite's.")
+
+    @property
+    def _residual_columns(self) -> list[str]:
+        return residual_columns(self.residual_by, self.residual_correlation, self.time)
+
+    @property
+    def _residual_option(self) -> str:
+        return "residual_correlation" if self.residual_correlation else "residual_by"
+
+    @property
+    def _reml(self) -> bool:
+        return self.method in (None, "reml") and not self.survey
+
+    def _prepare_structured(self, frame: pd.DataFrame) -> StructuredModel:
+        formula = parse(self.model)
+        groups = groups_with(formula, self.person, bool(self.residual_correlation))
+        columns = [*needed(formula, frame), *self._residual_columns]
+        sample = Sample.select(frame, columns, groups, self.survey, may_cross=True, universal=formula.universal)
+        if sample.crossed:
+            raise InputError(
+                f"{self._residual_option} needs nested groupings, and these cross ({describe(sample.crossed)}). Leave "
+                "it out. A random slope of the persons also lets their variance and correlations change with time."
+            )
+        require_lowest(sample, self.person)
+        linear = Linear.prepare(formula, sample)
+        linear.require_variation()
+        serial = SerialCorrelation.of(sample, self.residual_correlation, self.time)
+        return StructuredModel.prepare(linear, self._reml, ResidualGroups.of(sample, self.residual_by), serial)
+
     def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
+        if self._residual_columns:
+            return self._prepare_structured(frame)
         linear = prepare_linear(parse(self.model), frame, self.survey)
         model = LinearMixedModel
         if linear.sample.crossed:
@@ -132,8 +201,7 @@ class LmmSpec(BayesSpec):
                 )
         if self.method == "pairwise":
             return PairwiseModel.prepare(linear)
-        reml = self.method in (None, "reml") and not self.survey
-        return model(Weighting.of(linear.sample), linear, reml, adjusted=self.df == "kenward-roger")
+        return model(Weighting.of(linear.sample), linear, self._reml, adjusted=self.df == "kenward-roger")
 
 
 def prepare_linear(formula: Formula, frame: Any, survey: Survey | None) -> Linear:

@@ -69,6 +69,11 @@ class Plan:
                 "A formula needs its predictors and ids in data: a frame to resample, however small, or a function "
                 "of (rng, clusters, size) that returns one."
             )
+        if spec.options.get("residual_correlation") and not callable(data):
+            raise InputError(
+                "With residual_correlation, rows cannot be resampled one by one. Give a fit, or as data a function of "
+                "(rng, clusters, size) that draws the ids, times and predictors."
+            )
         spec = spec.for_new_data()
         formula = parse(spec.model)
         rng = np.random.default_rng(0)

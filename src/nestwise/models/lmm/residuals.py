@@ -1,0 +1,168 @@
+"""The linear mixed model with residual variances by group, or with residuals that are correlated over time."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nestwise.arrays import Floats
+from nestwise.data.formula.terms import Formula, Group, Multiple
+from nestwise.data.sample import Sample
+from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.linear.residuals import FLOOR, Correlation, Structure, Variances
+from nestwise.engine.linear.structured import Structured, StructuredRows, flat_directions
+from nestwise.engine.optimise.optimum import Optimum, differences
+from nestwise.errors import InputError, some
+from nestwise.inference.model import Freedom
+from nestwise.models.linear import Linear
+from nestwise.models.lmm.model import LinearMixedModel
+from nestwise.models.residuals import ResidualGroups, SerialCorrelation
+from nestwise.notes import Note
+from nestwise.parameters.blocks import Block
+from nestwise.parameters.residuals import GroupVariances
+
+# When a variance on its floor is doubled, each row that is fitted exactly loses 0.35 of log-likelihood.
+COLLAPSED = 0.05
+MOVED = 1e-4  # relative to a parameter's largest slope; a flat direction with a smaller one leaves it alone
+
+
+def groups_with(formula: Formula, person: str | None, correlated: bool) -> list[Group | Multiple]:
+    """The formula's groupings, and the person's if it has no random term."""
+    if person is None:
+        if correlated and not formula.groupings:
+            raise InputError(
+                "residual_correlation needs to know whose rows are correlated. Name the column of ids as person=."
+            )
+        return formula.groupings
+    own = tuple(person.split(":"))
+    has_terms = any(set(own) <= set(group) for group in formula.groups)
+    return formula.groupings if has_terms else [own, *formula.groupings]
+
+
+def require_lowest(sample: Sample, person: str | None) -> None:
+    lowest = sample.levels[0] if person else None
+    if person and lowest and not set(person.split(":")) <= set(lowest.group):
+        raise InputError(
+            f"Residuals are correlated within the lowest grouping, which is {lowest.name!r}, not person={person!r}. "
+            f"Leave person out, or remove the random terms of {lowest.name}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StructuredModel(LinearMixedModel):
+    """The coordinates end in the structure's ψ, and the residuals' covariance is σ² R(ψ)."""
+
+    groups: ResidualGroups = field(kw_only=True)
+    serial: SerialCorrelation | None = field(kw_only=True)
+
+    @classmethod
+    def prepare(
+        cls, linear: Linear, reml: bool, groups: ResidualGroups, serial: SerialCorrelation | None
+    ) -> "StructuredModel":
+        correlation = serial.engine if serial else Correlation.independent(len(linear.sample.rows))
+        structure = Structure(Variances.of(groups.of_rows, linear.hierarchy.columns[-1]), correlation)
+        linear = replace(linear, data=StructuredRows.of(linear.hierarchy, structure))
+        return cls(Weighting.of(linear.sample), linear, reml, groups=groups, serial=serial)
+
+    @property
+    def rows(self) -> StructuredRows:
+        assert isinstance(self.linear.hierarchy, StructuredRows)
+        return self.linear.hierarchy
+
+    @property
+    def structure(self) -> Structure:
+        return self.rows.structure
+
+    @property
+    def description(self) -> str:
+        if any(part.names for part in self.linear.random):
+            return super().description
+        return f"linear model with {'correlated residuals' if self.serial else 'unequal variances'}"
+
+    def objective(self, tiers: Tiers) -> Structured:
+        if self.serial:
+            self.serial.require_equal_weights(tiers[0])
+        return Structured(self.rows, self._with_rows(tiers), self.reml)
+
+    def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
+        _, optimum = super().solve(like)
+        self._require_no_collapse(optimum.theta)
+        if self.serial:
+            self.serial.require_regular(self.structure.split(optimum.theta)[1])
+        if not self.restriction and optimum.information is not None and optimum.spectrum.flat.size:
+            self.require_identified()
+        return self, optimum
+
+    def _require_no_collapse(self, theta: Floats) -> None:
+        """A variance of zero is a proper maximum only if random effects take its place."""
+        variances = self.structure.variances
+        vanished = variances.on_floor(self.structure.split(theta)[0])
+        if not vanished.any():
+            return
+        raised = theta.copy()
+        psi = self.structure.split(raised)[0]
+        psi += np.linalg.lstsq(variances.contrasts.T, 2 * np.sqrt(FLOOR) * vanished)[0]
+        if self.loglik_at(theta) - self.loglik_at(raised) > COLLAPSED:
+            values = [name for name, gone in zip(self.groups.names, vanished, strict=True) if gone]
+            raise InputError(
+                f"The rows in which {self.groups.column!r} is {some(values)} are fitted exactly, so the likelihood has "
+                "no maximum. Merge that value with another for residual_by, or drop those rows."
+            )
+
+    def require_identified(self) -> None:
+        """Refuse variances and correlations that no outcomes could tell apart."""
+        point, flat = flat_directions(self.rows)
+        if not len(flat):
+            return
+        point = np.append(np.zeros(self.p), point)
+        slopes = differences(lambda theta: self.parameters(theta).values, point, np.arange(len(point)) >= self.p)[1]
+        moved = np.abs(flat @ slopes).max(axis=0) > MOVED * np.abs(slopes).max(axis=0)
+        labels = [label for label, own in zip(self.table.labels, moved, strict=True) if own and not label.derived]
+        if levels := dict.fromkeys(label.group for label in labels if label.group):
+            cause = f"the residual structure can already give all that the random terms of {some(levels)} add"
+            remedy = "Remove those terms, and name the persons as person=; or simplify the residual structure"
+        else:
+            cause = "the data hold too few kinds of rows for this residual structure"
+            remedy = "Simplify it"
+        raise InputError(
+            f"The model is not identified: {cause}, so other values of {some((label.name for label in labels), 4)} "
+            f"fit equally well. {remedy}."
+        )
+
+    @property
+    def n_coordinates(self) -> int:
+        return super().n_coordinates + self.structure.size
+
+    def variance_blocks(self) -> list[Block]:
+        *random, _ = super().variance_blocks()
+        of_variances, of_correlation = self.structure.split(np.arange(self.n_coordinates))
+        places = np.append(self.p, of_variances)
+        residual = GroupVariances(self.groups.labels(), places, self.structure.variances, self.linear.unit**2)
+        return [*random, residual, *([self.serial.block(of_correlation)] if self.serial else [])]
+
+    def freedoms(self) -> list[Freedom]:
+        found = super().freedoms()
+        if self.groups.column:
+            found.append(Freedom("residual", self.groups.indicators))
+        return found + (self.serial.freedoms(self.groups) if self.serial else [])
+
+    def learnt(self) -> dict[Any, Any]:
+        return super().learnt() | (self.serial.learnt() if self.serial else {})
+
+    def residual_variance(self, theta: Floats) -> Floats:
+        weights = np.bincount(self.groups.of_rows, self.weighting.of_rows)
+        relative = self.structure.variances.relative(self.structure.split(theta)[0])
+        return super().residual_variance(theta) * (relative @ weights) / weights.sum()
+
+    def noise(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        return self.structure.whitening(theta[None]).coloured(super().noise(theta, rng))
+
+    def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
+        parts = [f"a variance for each {self.groups.column}"] if self.groups.column else []
+        return [("Residuals", "; ".join([*parts, self.serial.description] if self.serial else parts))]
+
+    def sentences(self) -> list[str]:
+        return [*self.groups.sentences(), *(self.serial.sentences() if self.serial else []), *super().sentences()]
+
+    def notes(self, optimum: Optimum) -> list[Note]:
+        return self.serial.notes(self.structure.split(optimum.theta)[1]) if self.serial else []
