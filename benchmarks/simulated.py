@@ -97,3 +97,27 @@ def answers(clusters: int, size: int, items: int = 10, classes: int = 3, missing
     names = numbered("item", items)
     data = pd.DataFrame((rng.random((len(school), items)) < endorse[member]).astype(int), columns=names)
     return _blank(data.assign(school=school + 1), names, missing, rng)
+
+
+def state(pupils: int, seed: int = 0) -> pd.DataFrame:
+    """Four years of a state's scores: 500 pupils a school, 20 schools a district, and 5 teachers a school and year.
+
+    A tenth of the pupils change school once, one in a hundred of those to another district. ``truth`` is the effect of
+    the row's teacher.
+    """
+    rng = np.random.default_rng(seed)
+    n_schools = pupils // 500
+    home = rng.integers(n_schools, size=pupils)
+    nearby = home // 20 * 20 + (home + rng.integers(1, 20, size=pupils)) % 20
+    target = np.where(rng.random(pupils) < 0.01, rng.integers(n_schools, size=pupils), nearby % n_schools)
+    moves_in = np.where(rng.random(pupils) < 0.1, rng.integers(1, 4, size=pupils), 4)
+    pupil = np.repeat(np.arange(pupils), 4)
+    year = np.tile(np.arange(4), pupils)
+    school = np.where(year >= moves_in[pupil], target[pupil], home[pupil])
+    teacher = (school * 4 + year) * 5 + rng.integers(5, size=len(pupil))
+    truth = rng.normal(0, 0.2, n_schools * 20)[teacher]
+    poor = (rng.random(pupils) < 0.4).astype(float)[pupil]
+    effects = rng.normal(0, 0.75, pupils)[pupil] + truth + rng.normal(0, 0.25, n_schools)[school]
+    score = 0.4 * year - 0.3 * poor + effects + rng.normal(0, 0.45, len(pupil))
+    ids = {"pupil": pupil, "teacher": teacher, "school": school}
+    return pd.DataFrame({**ids, "year": year, "poor": poor, "score": score, "truth": truth})

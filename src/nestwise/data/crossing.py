@@ -21,6 +21,7 @@ from nestwise.notes import Code, Note
 # anywhere.
 MOST_GAPS = 0.25  # the share of ids that an outer unit may skip before its last
 EARLY_STOPS = 2  # how many times the share of gaps must be missing at the ends
+LONGEST = 10  # how many times the mean length the mean id can be, if a few outer units are very large
 LEAST_SHORT = 0.1  # the share of outer units that must stop early
 
 
@@ -198,6 +199,8 @@ def _lengths(inner: Units, outer: Units) -> tuple[Ints, float] | None:
     n_inner, n_outer = len(inner.ids), len(outer.ids)
     if np.bincount(inner.codes).max() < (1 - MOST_GAPS) * n_outer or (places := _counting(inner.ids)) is None:
         return None
+    if len(inner.codes) < (1 - MOST_GAPS) * n_outer * places[inner.codes].mean() / LONGEST:  # too few rows to count so far
+        return None
     pairs = pd.unique(outer.codes * n_inner + inner.codes)
     last = np.zeros(n_outer, int)
     np.maximum.at(last, pairs // n_inner, places[pairs % n_inner])
@@ -213,6 +216,8 @@ def _stop_early(last: Ints, gaps: float) -> bool:
 
 def _counting(ids: pd.Index) -> Ints | None:
     """The place of each id, from 1, if they are letters or numbers, perhaps after one word, as in P01."""
+    if ids.dtype.kind in "iu":
+        return (ids - ids.min() + 1).to_numpy(int)
     parts = [re.fullmatch(r"(\D*)(\d{1,9})|(|.*[\W\d_])([A-Za-z])", str(own)) for own in ids]
     matches = [part for part in parts if part]
     if len(matches) < len(parts) or len({(part[1], part[3]) for part in matches}) > 1:

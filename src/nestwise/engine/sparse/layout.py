@@ -45,10 +45,11 @@ def dense(sizes: Ints) -> tuple[Ints, Layout]:
 def dissected(graph: Any, sizes: Ints) -> tuple[Ints, Layout]:
     """The same by nested dissection of a symmetric CSR ``graph`` of the units, which has no diagonal."""
     import pymetis
+    from scipy.sparse import triu
 
     adjacency = pymetis.CSRAdjacency(graph.indptr.astype(np.int64), graph.indices.astype(np.int64))
     order = np.array(pymetis.nested_dissection(adjacency)[0]) if graph.nnz else np.arange(len(sizes))
-    panels = _panels(graph[order][:, order])
+    panels = _panels(triu(graph[order][:, order], format="csr"))
     sizes = sizes[order]
     joined = np.concatenate([panel.units for panel in panels])
     first = np.empty(len(sizes), int)
@@ -72,18 +73,22 @@ class _Panel:
     units: list[int]
     below: set[int]  # the later units that its columns reach
 
+    def height(self) -> int:
+        return len(self.below)
+
 
 def _panels(graph: Any) -> list[_Panel]:
-    """Eliminate the units in order. Each reaches its neighbours, and all that its children reach."""
+    """Eliminate the units in order. Each reaches its later neighbours, which ``graph`` holds, and all that its children reach."""
     edges = graph.indptr.tolist()
     children: dict[int, list[_Panel]] = {}
     finished = []
     numbers = 0
     for unit in range(graph.shape[0]):
-        neighbours = graph.indices[edges[unit] : edges[unit + 1]]
-        panel = _Panel([unit], set(neighbours[neighbours > unit].tolist()))
-        own = sorted(children.pop(unit, ()), key=lambda child: -len(child.below))
-        panel.below.update(*(child.below for child in own))
+        own = sorted(children.pop(unit, ()), key=_Panel.height, reverse=True)
+        panel = _Panel([unit], own[0].below.copy() if own else set())
+        panel.below.update(graph.indices[edges[unit] : edges[unit + 1]].tolist())
+        for child in own[1:]:
+            panel.below |= child.below
         panel.below.discard(unit)
         for child in own:
             zeros = len(child.units) * (len(panel.units) + len(panel.below) - len(child.below))
