@@ -64,6 +64,8 @@ def write_data(case: Case, source: Source, reference: Path | None, stem: Path) -
         data = pd.read_csv(reference / source)
     else:
         raise FileNotFoundError(f"not run: give --data a folder with {source}")
+    if case.query:
+        data = data.query(case.query)
     if case.complete_rows:
         data = data.dropna(subset=case.model)
     if all(entry.program == "nestwise" for entry in [*case.ours, *case.peers]):

@@ -1,6 +1,7 @@
 """The speed targets: public data sets where a peer fits the model, and simulated data elsewhere."""
 
 from functools import partial
+from typing import Any
 
 import simulated
 from cases import BAYES, ML, ONE_CLASS, PAIRWISE, Case, Entry, weighted
@@ -174,6 +175,28 @@ REPLICATES = Case(
     1 / 100,
 )
 
+
+def crossed(name: str, data: str, model: str, method: str = "reml", **more: Any) -> Case:
+    peers = ["lmerTest"] if "mm(" in model else ["mixedlm", "lmerTest"]
+    return Case(f"crossed_{name}", data, "lmm", model, {"method": method, "df": "satterthwaite"}, peers, **more)
+
+
+STAR_GROWTH = "math ~ grade + small + aide + (grade | id) + (1 | tch) + (grade | sch)"
+STAR_SHARED = "math ~ small + female + (1 | mm({}))"
+CROSSED = [
+    crossed("penicillin", "penicillin.csv", "diameter ~ 1 + (1 | plate) + (1 | sample)"),
+    crossed("scotssec", "scotssec.csv", "attain ~ verbal + female + social + (1 | primary) + (1 | second)", "ml"),
+    crossed("scotssec_slope", "scotssec.csv", "attain ~ verbal + female + (verbal | primary) + (1 | second)"),
+    crossed("star_mm_equal", "star_grade3.csv", STAR_SHARED.format("t1, t2, t3") + " + (1 | s3)"),
+    crossed("star_mm_repeated", "star_grade3.csv", STAR_SHARED.format("s1, s2, s3"), "ml"),
+    crossed(
+        "star_mm_weights", "star_grade1.csv", STAR_SHARED.format("t1, t2, weights=[w1, w2]") + " + (1 | sch)", "ml"
+    ),
+    crossed("insteval_slopes", "insteval.csv.gz", "y ~ service + (service | s) + (service | d)", query="dept <= 4"),
+    crossed("star_growth", "star.csv.gz", STAR_GROWTH, target=5),
+    crossed("insteval", "insteval.csv.gz", "y ~ service + (1 | s) + (1 | d) + (1 | dept)", "ml", target=5),
+]
+
 CONTEXT = [
     Case("hsb_latent", "hsb82.csv", "contextual", "math ~ ses", LATENT, ["lavaan"], 20),
     Case(
@@ -202,4 +225,4 @@ BINARY = [
     ),
 ]
 
-TARGETS = [*MIXED, *GROWTH, *TWO_LEVEL_GROWTH, *CLASSES, *SURVEY, REPLICATES, *CONTEXT, *BINARY]
+TARGETS = [*MIXED, *GROWTH, *TWO_LEVEL_GROWTH, *CLASSES, *SURVEY, REPLICATES, *CROSSED, *CONTEXT, *BINARY]

@@ -38,6 +38,33 @@ fit_lme4 <- function(job, data) {
   }
 }
 
+# Multiple membership is not in lme4's formulas. Its modular functions take any Z, here for a stand-in factor.
+fit_lmerTest <- function(job, data) {
+  reml <- identical(job$options$method, "reml")
+  shared <- regmatches(job$model, regexpr("mm\\([^)]*\\)", job$model))
+  if (!length(shared)) return(function() {
+    fit <- lmerTest::lmer(as.formula(job$model), data, REML = reml)
+    coef(summary(fit))
+    list(loglik = c(logLik(fit)))
+  })
+  columns <- lapply(strsplit(shared, "weights")[[1]], function(part) intersect(strsplit(part, "\\W+")[[1]], names(data)))
+  formula <- as.formula(sub(shared, "member", job$model, fixed = TRUE))
+  function() {
+    ids <- as.matrix(data[columns[[1]]])
+    there <- !is.na(ids)
+    weights <- if (length(columns) > 1) as.matrix(data[columns[[2]]]) else there / rowSums(there)
+    units <- factor(ids[there])
+    data$member <- factor(rep_len(levels(units), nrow(data)), levels(units))
+    model <- lFormula(formula, data, REML = reml)
+    model$reTrms$Ztlist[["1 | member"]] <- Matrix::sparseMatrix(as.integer(units), row(ids)[there], x = weights[there])
+    model$reTrms$Zt <- do.call(rbind, model$reTrms$Ztlist)
+    deviance <- do.call(mkLmerDevfun, model)
+    fit <- mkMerMod(environment(deviance), optimizeLmer(deviance), model$reTrms, model$fr)
+    vcov(fit)  # lmerTest cannot give df for such a fit
+    list(loglik = c(logLik(fit)))
+  }
+}
+
 # The grid search of lcmm's manual: ten iterations from each start, drawn around the one-class fit.
 fit_lcmm <- function(job, data) {
   parts <- formula_parts(job$model)

@@ -76,6 +76,7 @@ def command(job: Job) -> Fit:
 
 def mixedlm(job: Job) -> Fit:
     import mixedlm as peer
+    from mixedlm.inference.reporting import tidy
 
     data, formula = load(job), job["model"]
 
@@ -85,7 +86,9 @@ def mixedlm(job: Job) -> Fit:
             family = getattr(peer.families, job["options"]["family"].title())()
             result = peer.glmer(formula, data, family=family, nAGQ=NODES if "(1 |" in formula else 1)
         else:
-            result = peer.lmer(formula, data, REML=False)
+            result = peer.lmer(formula, data, REML=job["options"].get("method") == "reml")
+        if "df" in job["options"]:
+            tidy(result)
         result.vcov()
         return {"loglik": float(result.logLik())}
 

@@ -62,6 +62,7 @@ def test_fit_equals_dense_algebra(random, method, storage):
     theta = fit.estimates[0].optimum.theta
     for (group, term), columns in naive.columns.items():
         found = fit.model.effects(theta[None], Effect(term, group))
+        columns = columns[found.level.ranks]
         assert_allclose(found.mean[0], naive.effects[columns], atol=1e-8)
         assert_allclose(found.variance[0], naive.posterior.diagonal()[columns], atol=1e-8)
 
@@ -84,8 +85,9 @@ def test_totals_and_draws_have_the_joint_posterior(random, storage):
     parents = pd.factorize(data.groupby(own)[above].first(), sort=True)[0]
     every = np.eye(len(naive.g))
     sums = every[naive.columns[own, "Intercept"]] + every[naive.columns[above, "Intercept"][parents]]
-    covariance = sums @ naive.posterior @ sums.T
     found = fit.model.effects(fit.estimates[0].optimum.theta[None], Effect("Intercept", own, total=True))
+    sums = sums[found.level.ranks]
+    covariance = sums @ naive.posterior @ sums.T
     assert_allclose(found.mean[0], sums @ naive.effects, atol=1e-8)
     assert_allclose(found.variance[0], covariance.diagonal(), atol=1e-8)
     spread = np.sqrt(covariance.diagonal())

@@ -27,19 +27,24 @@ LEAST_SHORT = 0.1  # the share of outer units that must stop early
 
 @dataclass(frozen=True, eq=False)
 class Crossed(Grouping):
-    """Units in the order of their ids, whose rows may be anywhere."""
+    """Units whose rows may be anywhere."""
 
     group: Group
     ids: pd.Index
+    ranks: Ints
     matrix: Any = field(repr=False)
 
     @property
     def membership(self) -> Any:
         return self.matrix
 
-    @property
-    def ranks(self) -> Ints:  # type: ignore[override]
-        return np.arange(len(self))
+    @classmethod
+    def near(cls, units: Units, outer: Units) -> "Crossed":
+        """Units that meet one outer unit are numbered together, so that the engine finds them together in memory."""
+        met = np.empty(len(units.ids), int)
+        met[units.codes] = outer.codes
+        ranks = np.argsort(met, kind="stable")
+        return cls(units.group, units.ids[ranks], ranks, one_each(np.argsort(ranks)[units.codes], len(ranks)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,8 @@ class Shared(Crossed):
         ids = _pooled_ids(multiple, columns)
         matrix = _membership(multiple, columns, ids)
         used = np.bincount(matrix.indices, minlength=len(ids)) > 0
-        return cls(multiple.ids, ids[used].rename(multiple.name), matrix if used.all() else matrix[:, used], multiple)
+        ids = ids[used].rename(multiple.name)
+        return cls(multiple.ids, ids, np.arange(len(ids)), matrix if used.all() else matrix[:, used], multiple)
 
     @property
     def name(self) -> str:
@@ -150,7 +156,7 @@ def cross(
     for inner, outer in combinations(single, 2):
         if len(inner.ids) == len(outer.ids) and parents_of(inner.codes, outer.codes, len(inner.ids)) is not None:
             raise same_units(inner.name, outer.name)
-    found = [Crossed(units.group, units.ids, one_each(units.codes, len(units.ids))) for units in single]
+    found = [Crossed.near(units, single[-1]) for units in single]
     found += [Shared.of(multiple, columns) for multiple in multiples]
     found.sort(key=lambda grouping: -len(grouping))
     if len({grouping.name for grouping in found}) < len(found):
@@ -199,7 +205,9 @@ def _lengths(inner: Units, outer: Units) -> tuple[Ints, float] | None:
     n_inner, n_outer = len(inner.ids), len(outer.ids)
     if np.bincount(inner.codes).max() < (1 - MOST_GAPS) * n_outer or (places := _counting(inner.ids)) is None:
         return None
-    if len(inner.codes) < (1 - MOST_GAPS) * n_outer * places[inner.codes].mean() / LONGEST:  # too few rows to count so far
+    if (
+        len(inner.codes) < (1 - MOST_GAPS) * n_outer * places[inner.codes].mean() / LONGEST
+    ):  # too few rows to count so far
         return None
     pairs = pd.unique(outer.codes * n_inner + inner.codes)
     last = np.zeros(n_outer, int)

@@ -7,6 +7,7 @@ import numpy as np
 from nestwise.arrays import Floats
 
 MOST_STEPS = 40  # what is left after these is for the quasi-Newton climb that verifies a maximum
+NEAR = 0.1  # after a step that gains less, the surface is quadratic, and BFGS corrects the guess
 MOST_HALVINGS = 8
 ROUNDING = 1e-13  # the relative error of a value
 RIDGE = 1e-10  # relative to the diagonal; keeps a step finite where the information is singular
@@ -20,23 +21,30 @@ def newton(
 ) -> tuple[Floats, float]:
     """The point reached, and its value. ``information`` is only asked for where the objective was last taken."""
     value, gradient = objective(theta)
-    matrix = None
-    for _ in range(MOST_STEPS if np.isfinite(value) else 0):
-        if matrix is not None and gradient @ _step(matrix, gradient) < 2 * tolerance:
-            break
-        matrix = information(theta)
+    if not np.isfinite(value):
+        return theta, -np.inf
+    matrix = information(theta)
+    for _ in range(MOST_STEPS):
         step = _step(matrix, gradient)
+        if gradient @ step < 2 * tolerance:
+            break
         step /= max((np.abs(step) / np.maximum(np.abs(theta), 1)).max(), 1)
         for _ in range(MOST_HALVINGS):
-            found = objective(theta + step)
-            if found[0] >= value - ROUNDING * abs(value):
+            reached, slope = objective(theta + step)
+            if reached >= value - ROUNDING * abs(value):
                 break
             step /= 2
         else:
             break
         theta = theta + step
-        value, gradient = found
-    return theta, value if np.isfinite(value) else -np.inf
+        bend = gradient - slope
+        if reached - value > NEAR or not bend @ step > 0:
+            matrix = information(theta)
+        else:
+            expected = matrix @ step
+            matrix = matrix + np.outer(bend, bend) / (bend @ step) - np.outer(expected, expected) / (expected @ step)
+        value, gradient = reached, slope
+    return theta, value
 
 
 def _step(information: Floats, gradient: Floats) -> Floats:

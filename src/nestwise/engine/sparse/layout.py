@@ -78,7 +78,7 @@ class _Panel:
 
 
 def _panels(graph: Any) -> list[_Panel]:
-    """Eliminate the units in order. Each reaches its later neighbours, which ``graph`` holds, and all that its children reach."""
+    """Eliminate the units in order. Each reaches its later neighbours in ``graph``, and all its children reach."""
     edges = graph.indptr.tolist()
     children: dict[int, list[_Panel]] = {}
     finished = []

@@ -21,6 +21,7 @@ from nestwise.engine.optimise.newton import newton
 
 DIGITS = 12  # points that agree to so many decimals are the same
 LEAST_GAIN = 5e-8  # a further step would move no estimate by a thousandth of its error
+TINY = 1e-9  # added to the diagonal of a Λ that is to be inverted
 MOST_REMEMBERED = 1000
 
 
@@ -138,8 +139,10 @@ class Crossed(Profiled):
     def ascend(self, starts: Floats, tolerance: float) -> tuple[Floats, Floats]:
         def objective(theta: Floats) -> tuple[float, Floats]:
             progress.step("Fitting crossed effects")
-            value, gradient, _ = self.evaluate(theta[None])
-            return value[0], gradient[0]
+            profile = self.profile(theta[None])
+            slopes = zip(self.data.factors, self._slopes(profile, theta[None]), strict=True)
+            gradient = [factor.pick(squares @ root - rooted)[0] for factor, (root, squares, rooted, _) in slopes]
+            return profile.value[0], np.concatenate(gradient)
 
         enough = max(tolerance, LEAST_GAIN)
         found = [newton(objective, self._information, self._rescaled(start), enough) for start in starts]
@@ -238,8 +241,8 @@ def _inner(a: Pair, b: Pair, mass: Pair) -> Floats:
 
 
 def _precision(rooted: Floats, root: Floats) -> Floats:
-    """Z'V⁻¹Z from its product with Λ, as far as that reveals it."""
-    return rooted @ np.linalg.pinv(np.nan_to_num(root))
+    """Z'V⁻¹Z from its product with Λ, as far as that reveals it. It only guides the steps."""
+    return rooted @ np.linalg.inv(root + np.where(root < 0, -TINY, TINY) * np.eye(root.shape[-1]))
 
 
 def _positive_part(matrix: Floats) -> Floats:
