@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pandas as pd
 import pytest
+from crossed_data import movers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from linear_data import block, pupils, with_intercept
@@ -50,6 +51,13 @@ def test_agrees_with_pbkrtest(random):
     assert_allclose(block(fit, "fixed", "se"), se, rtol=1e-4)
     assert_allclose(block(fit, "fixed", "df"), df, rtol=1e-4)
     assert_allclose(fit.wald("x", "z", "track[T.maths]")[["F", "df_error", "p_value"]].iloc[0], joint, rtol=1e-4)
+
+
+def test_crossed_effects_agree_with_pbkrtest():
+    fit = nw.lmm("y ~ x + year + (year | pupil) + (1 | teacher) + (1 | school)", movers()[0], **KR)
+    assert_allclose(block(fit, "fixed", "se"), [0.25978541, 0.064896853, 0.12061176], rtol=1e-4)
+    assert_allclose(block(fit, "fixed", "df"), [9.1339575, 131.12406, 25.664903], rtol=2e-4)
+    assert_allclose(fit.wald("x", "year")[["F", "df_error"]].iloc[0], [20.530048, 54.000136], rtol=2e-4)
 
 
 def dense(x, v, parts):
@@ -163,3 +171,9 @@ def test_only_the_coefficients_change_and_the_fit_says_how():
 def test_refuses_what_it_cannot_serve(options, message):
     with pytest.raises(nw.InputError, match=message):
         nw.lmm("y ~ x + (1 | school)", FRAME, **options)
+
+
+def test_refuses_a_joint_test_that_no_f_distribution_matches():
+    fit = nw.lmm("y ~ x + z + noise + (x + noise | school)", pupils(3, 0, (4, 9)), **KR)
+    with pytest.raises(nw.InputError, match="too few units"):
+        fit.wald("x", "z", "noise")
