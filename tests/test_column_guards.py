@@ -280,6 +280,8 @@ SUMMARIES = {
     "on top": [summary("All schools", "mean"), DATA.assign(school=NAMES)],
     "in German": [DATA.assign(school=NAMES), summary("Gesamt", "sum")],
     "any label": [DATA.assign(school=NAMES), summary("National", "mean")],
+    "any label on top": [summary("California", "mean"), DATA.assign(school=NAMES)],
+    "sums on top": [summary("California", "sum"), DATA.assign(school=NAMES)],
     "M and SD": [DATA.assign(school=NAMES), summary("M", "mean"), summary("SD", "std")],
     "spread": [DATA, summary("SD", "std")],
     "subtotals": with_subtotals("Subtotal"),
@@ -357,8 +359,9 @@ def test_a_first_person_may_ask_a_question(saved):
     assert len(nw.read(saved(DATA.assign(comment=["Why me?", *["none"] * (N - 1)])))) == N
 
 
-def test_a_last_school_may_have_one_pupil(saved):
-    assert len(nw.read(saved(DATA.assign(school=NAMES.mask(DATA.index == N - 1, "National"))))) == N
+@pytest.mark.parametrize("row", [0, N - 1])
+def test_a_first_or_last_school_may_have_one_pupil(saved, row):
+    assert len(nw.read(saved(DATA.assign(school=NAMES.mask(DATA.index == row, "National"))))) == N
 
 
 def test_polars_labels_need_not_come_first():

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from linear_data import ITEMS, pupils, waves
+from scipy import stats
 
 import nestwise as nw
 from nestwise.cli import COMMANDS, run
@@ -188,3 +189,46 @@ main()
 def test_an_interrupted_command_does_not_wait_for_its_threads():
     done = subprocess.run([sys.executable, "-c", BUSY, "lmm", "y ~ x", "any.csv"], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (130, b"")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "noted"),
+    [
+        (range(18, 90), [998, 999], "999"),
+        (range(1, 6), [-9, -8, -7], "-9"),
+        (range(0, 90_000, 500), [-99], "-99"),
+        (range(97), [97, 98, 99], None),
+        ([95, 96], [97, 98, 99], None),
+        (range(-6, 7), [-7, -8, -9], None),
+        (range(-90, 500, 5), [-99], None),
+    ],
+)
+def test_codes_for_missing_are_noted_in_families_and_below_zero(usual, odd, noted):
+    data = DATA.assign(v=[*odd, *np.resize(usual, len(DATA) - len(odd))])
+    found = [note.split()[2] for note in nw.lmm("y ~ v", data).notes if "missing_codes" in note]
+    assert found == ([noted] if noted else [])
+
+
+def test_value_added_beyond_the_data_is_noted():
+    fit = nw.lmm("y ~ x + (x | school)", DATA)
+    assert "extrapolated to x = 600" in str(nw.value_added(fit, at={"x": 600}))
+    assert "extrapolated" not in str(nw.value_added(fit, at={"x": DATA["x"].max()}))
+
+
+def test_weights_that_scaling_cancels_are_not_called_harmless():
+    data = DATA.assign(top=3.0, within=1.0 + pd.factorize(DATA["school"])[0] % 4)
+    fit = nw.lmm("y ~ x + (1 | school)", data, survey=nw.Survey(within_weight="within", cluster_weight="top"))
+    assert "nothing to test" in str(nw.should_weight(fit))
+
+
+def test_a_scaled_test_names_the_distribution_of_its_p_value():
+    small, large = (nw.lmm(f"y ~ {terms} + (1 | school)", DATA, method="ml", se="robust") for terms in ("1", "x"))
+    row = nw.compare(small, large).iloc[1]
+    df_error = float(row["test"].split()[-3])
+    assert np.log(row["p_value"]) == pytest.approx(stats.f.logsf(row["chi2"], 1, df_error), rel=0.01)
+
+
+def test_a_third_step_keeps_parameter_names_out_of_its_summary():
+    third = nw.class_outcomes(nw.lca(ITEMS, DATA, classes=2), "y", DATA)
+    assert "distal[" not in str(third)
+    assert third.tidy()["name"].str.startswith("distal[").all()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import compress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -114,8 +115,22 @@ def value_added(
         notes.append("The variance of this effect is zero, so the fit supports no ranking.")
     if fixed := _fixed_at_zero(fit, found.level):
         notes.append(f"Fixed at zero by the constraints, and not by the data: {some(fixed)}.")
+    notes += _extrapolations(fit.sample, at or {})
     notes += [note for note in fit.notes if Topic.CLUSTER_EFFECTS in note.affects]
     return Ranking.of(table, f"Value added to {term}, by {found.level.name}", notes, remark=remark)
+
+
+def _extrapolations(sample: Sample, at: dict[str, Any]) -> list[str]:
+    notes = []
+    for name, value in at.items():
+        if isinstance(value, Real) and not sample.columns.holds_categories(name):
+            seen = sample.columns.numbers(name)
+            low, high = np.nanmin(seen), np.nanmax(seen)
+            if not low <= value <= high:
+                notes.append(
+                    f"These effects are extrapolated to {name} = {value}: the data run from {low:g} to {high:g}."
+                )
+    return notes
 
 
 def _fixed_at_zero(fit: Result, level: Grouping) -> list[str]:

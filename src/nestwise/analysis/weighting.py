@@ -37,17 +37,25 @@ class WeightCheck(Alternatives):
         facts.append(("Test", "weighted against unweighted coefficients, by flipping the sampling units' signs"))
         if np.isfinite(self.design_effect):
             facts.append(("Design effect", f"{number(self.design_effect, 2)} from clustering: 1 + (mean size − 1) ICC"))
-        advice = (
-            "The weights are informative: they change the estimates by more than chance. Use them."
-            if p_value < 0.05
-            else "There is no evidence that the weights change the estimates, and the unweighted fit is more precise. "
-            "The test has little power when effective sizes are small, so compare the columns too."
-        )
         sections = (
             Section("Effective sample sizes", self.sizes.reset_index()),
             Section("Estimates (SE)", side_by_side),
         )
-        return Summary("Should I weight?", tuple(facts), sections, (advice,))
+        return Summary("Should I weight?", tuple(facts), sections, (_advice(df, p_value),))
+
+
+def _advice(df: float, p_value: float) -> str:
+    if not df:
+        return (
+            "There is nothing to test: once scaled, the weights leave every coefficient as it is. That does not show "
+            "that the selection was harmless, so compare the columns."
+        )
+    if p_value < 0.05:
+        return "The weights are informative: they change the estimates by more than chance. Use them."
+    return (
+        "There is no evidence that the weights change the estimates, and an unweighted fit is usually more precise. "
+        "The test has little power when effective sizes are small, so compare the columns too."
+    )
 
 
 @checked

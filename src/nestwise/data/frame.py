@@ -320,10 +320,21 @@ def plain(value: Any) -> Any:
 
 
 def suspect_code(values: Floats) -> float | None:
-    """An extreme value such as −99 or 999 that lies far from all the others."""
+    """An extreme value such as −99 or 999 that lies far from all the others, or below others that are not negative.
+
+    Codes come in families, such as 997 to 999, whose members do not count as others.
+    """
     for extreme in (np.nanmin(values), np.nanmax(values)):
         if extreme in MISSING_CODES:
-            others = values[(values != extreme) & ~np.isnan(values)]
-            if len(others) and np.abs(others - extreme).min() > max(CODE_GAP * np.ptp(others), LEAST_CODE_GAP):
+            family = [code for code in MISSING_CODES if abs(code - extreme) <= LEAST_CODE_GAP]
+            is_code = np.isin(values, family)
+            others = values[~is_code & ~np.isnan(values)]
+            if not len(others):
+                continue
+            has_other_sign = extreme < 0 <= others.min()
+            usual_gap = 0 if has_other_sign else CODE_GAP * np.ptp(others)
+            codes = values[is_code]
+            gap = max(codes.min() - others.max(), others.min() - codes.max())
+            if gap > max(usual_gap, LEAST_CODE_GAP):
                 return plain(extreme)
     return None

@@ -29,7 +29,7 @@ def likelihood_ratio(small: Estimate[Model], large: Estimate[Model]) -> dict[str
             scale, efficiency, df_error = _design_effect(small, large, df)
         if not scale > 0:
             return {"df": df, "test": "no valid scaling; use wald()"}
-        name = f"scaled by {scale:.3g}"
+        name = f"scaled by {scale:.3g}, as F with {df_error:.3g} error df"
         statistic = statistic / scale
 
     def tail(df: float) -> float:

@@ -48,7 +48,7 @@ class ThreeStep(Printable):
 
     def summary(self) -> Summary:
         tables = {
-            "Estimates": self.estimates.drop(columns="block"),
+            "Estimates": self.estimates.drop(columns=["block", "name"]),
             "Do the classes differ?": self.omnibus,
             "Pairs of classes": self.pairwise,
         }

@@ -202,19 +202,26 @@ def _summary_rows(cells: Any, frame: pd.DataFrame, in_use: list[int]) -> Ints:
 
 
 def _lone_summaries(text: _Text, frame: pd.DataFrame, in_use: list[int]) -> Ints:
-    """Last rows that hold the means of the others under a label of their own, whatever it says: National, M, Ø."""
+    """First or last rows that sum up the others under a label of their own, whatever it says: National, M, Ø."""
     if len(frame) <= _FEW_ROWS or not 0 < _REPEATS * len(text.kinds) <= len(frame):
         return _NO_ROWS
-    last = text.cells[-1]
-    if not isinstance(last, str) or last != str(text.kinds[-1]) or _equals(text.cells[-FEW_TEXTS:], last).sum() > 1:
+    first, last = text.cells[0], text.cells[-1]
+    is_newest = isinstance(last, str) and last == str(text.kinds[-1])
+    if not _occurs_once(text.cells, first) and not (is_newest and _occurs_once(text.cells[-FEW_TEXTS:], last)):
         return _NO_ROWS
     codes = pd.factorize(as_strings(text.cells).to_pandas())[0] + 1
     labelled = np.bincount(codes)[codes] == 1
-    if not labelled[-1]:
+    shared = np.flatnonzero(~labelled)
+    if not len(shared):
         return _NO_ROWS
-    labelled[: max(np.flatnonzero(~labelled).max(initial=0), len(frame) - _FOOT)] = False
+    labelled[min(shared[0], _FOOT) : max(shared[-1], len(frame) - _FOOT)] = False
     sums = _Sums(_numbers(frame, in_use), labelled)
     return np.array([row for row in np.flatnonzero(labelled).tolist() if sums.prove(row)], int)
+
+
+def _occurs_once(cells: Any, cell: Any) -> bool:
+    """In sorted data, the first few cells settle it."""
+    return isinstance(cell, str) and all(_equals(part, cell).sum() == 1 for part in (cells[:FEW_TEXTS], cells))
 
 
 def _foot(frame: pd.DataFrame, labelled: Bools) -> int:

@@ -147,7 +147,7 @@ class ClusterEffects:
         moved = [f"{name} = {pivot:g}" for name, pivot in zip(self.part.names, self.pivots, strict=True) if pivot]
         if not moved:
             return []
-        text = f"effects on slopes part the classes from {', '.join(moved)}; the intercept's variance is that there"
+        text = f"those on slopes build up from {', '.join(moved)}, so their intercept variance is given at that point"
         return [(f"Effects of {self.part.level.name}", text)]
 
     def notes_on_origins(self, columns: Columns) -> list[Note]:
