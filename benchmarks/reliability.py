@@ -82,7 +82,11 @@ def _shortfall(found: Design, fit: Any) -> float:
         if fit.model.steps:  # only the first step is a search
             return longer.model.steps.first.value - fit.model.steps.first.value
         return (longer.loglik - fit.loglik) / fit.model.weighting.multiplier
-    optimum, engine = fit.estimates[0].optimum, getattr(fit.model, "mixture", None) or fit.model.engine
+    optimum = fit.estimates[0].optimum
+    if found.function == "glmm":
+        engine = fit.model.likelihood._sum
+    else:
+        engine = getattr(fit.model, "mixture", None) or fit.model.engine
     theta = optimum.theta[getattr(fit.model, "p", -1) + 1 :]
     scatter = np.random.default_rng(0).normal(size=(6, len(theta))) * optimum.free[len(optimum.free) - len(theta) :]
     with computing():

@@ -115,7 +115,8 @@ class Starter:
         seeds = (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=1)
         nearest_first = self._squared_distances(features.T[seeds]).argsort(axis=1)
         persons = np.bincount(self.shard.pattern)[nearest_first]
-        wanted = np.exp(self.rng.uniform(*np.log(STARTS.seed_persons), (len(shares), 1)))
+        fewest, most = np.log(STARTS.seed_persons)
+        wanted = np.exp(self.rng.uniform(fewest, most, (len(shares), 1)))
         joins = np.empty(misfit.shape, bool)
         np.put_along_axis(joins, nearest_first, persons.cumsum(axis=1) - persons < wanted, axis=1)
         new = np.where(joins, 1 - STARTS.least_share, TINY)[:, None]
