@@ -19,6 +19,8 @@ SCHOOLS = {"cluster": "school"}
 KINDS = SCHOOLS | {"cluster_classes": 2}
 EQUAL_SHARES = {"random_membership": None}
 MIXED = {"continuous": MEASURES}
+AR1 = {"residual_correlation": "ar1", "time": "wave"}
+UNSTRUCTURED = AR1 | {"residual_correlation": "unstructured"}
 CASES = {
     "one class": (TWO_LEVEL, {"classes": 1}),
     "latent class growth": ("y ~ t", {"class_residual": "free"}),
@@ -31,6 +33,11 @@ CASES = {
     "free covariance": (ONE_LEVEL, {"class_covariance": "free", "class_residual": "free"}),
     "residual by wave": (ONE_LEVEL, {"residual_by": "wave"}),
     "residual by wave and class": ("y ~ t + (1 | child)", {"residual_by": "wave", "class_residual": "free"}),
+    "ar1 alone": ("y ~ t", AR1 | {"class_residual": "free"}),
+    "ar1 at uneven times": ("y ~ t", AR1 | {"time": "t", "residual_by": "wave"}),
+    "unstructured": ("y ~ t", UNSTRUCTURED | {"residual_by": "wave", "class_residual": "free"}),
+    "ar1 in two levels": (SLOPE_ONLY, AR1 | {"class_covariance": "free"}),
+    "ar1 and cluster classes": ("y ~ t + (1 | child)", AR1 | KINDS | {"cluster_mixture": "~ 0 + t"}),
     "two levels": (TWO_LEVEL, EQUAL_SHARES),
     "two levels, uncorrelated": ("y ~ t + (t | child) + (t || school)", EQUAL_SHARES),
     "shared effects": (TWO_LEVEL, EQUAL_SHARES | {"cluster_effects": {"t": "shared"}}),
@@ -235,13 +242,23 @@ class Naive:
         shared = effects.get((term, None), 0.0) * values.find("loading", term, k, group="school", default=1.0)
         return effects.get((term, k), shared)
 
+    def correlations(self, values):
+        if self.options.get("residual_correlation") == "ar1":
+            times = self.design("waves", (self.options["time"],))
+            found = values.find("residual_correlation", "rho") ** np.abs(times - times.mT)
+        else:
+            terms = [[f"{min(a, b)},{max(a, b)}" for a in range(4)] for b in range(4)]
+            found = [[values.find("residual_correlation", term, default=0) for term in row] for row in terms]
+        return np.where(self.seen[:, None] & self.seen[..., None] & ~np.eye(4, dtype=bool), found, np.eye(4))
+
     def curve(self, values, effects, k, m):
         def columns(terms):
             return self.design("waves", tuple(terms))
 
         fixed, own = values.terms("fixed"), [term for term in values.terms("variance", "child") if "," not in term]
         waves = [str(wave) if "residual_by" in self.options else None for wave in range(4)]
-        v = np.where(self.seen, [values.find("residual", wave, k) for wave in waves], 1)[..., None] * np.eye(4)
+        sd = np.sqrt(np.where(self.seen, [values.find("residual", wave, k) for wave in waves], 1))
+        v = sd[:, None] * sd[..., None] * self.correlations(values)
         if own:
             v = v + columns(own) @ values.covariance("child", [(term, None) for term in own], k) @ columns(own).mT
         residual = columns(["y"]) - columns(fixed) @ np.array([[values.find("fixed", term, k, m)] for term in fixed])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 
-def visits(persons=60, seed=0, rho=0.5, times=4, missing=0.15, classes=0.0):
+def visits(persons=60, seed=0, rho=0.5, times=4, missing=0.15, classes=0.0, slopes=0.6):
     """Shuffled rows of persons in sites. ``wave`` is regular, ``age`` is not, and the SD differs by ``arm``."""
     rng = np.random.default_rng(seed)
     person = np.repeat(np.arange(persons), times)
@@ -17,7 +17,7 @@ def visits(persons=60, seed=0, rho=0.5, times=4, missing=0.15, classes=0.0):
     x = rng.normal(size=len(person))
     kind = (rng.random(persons) < 0.4)[person]
     own, level, slope = rng.normal(size=(3, persons))
-    effects = own[person] + 1.5 * level[site] + 0.6 * slope[site] * wave
+    effects = own[person] + 1.5 * level[site] + slopes * slope[site] * wave
     columns = {
         "id": person,
         "site": site,

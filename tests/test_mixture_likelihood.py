@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from mixture_data import CASES, Naive, Values, fitted
 
-TIED = {"scaled covariance": 2, "cluster mixture": 2}  # rows of tidy() that follow from the others
+TIED = {"scaled covariance": 2, "cluster mixture": 2, "ar1 and cluster classes": 1}  # rows that follow from others
 WITH_ERRORS = [
     "latent class growth",
     "scaled slope",
     "free covariance",
     "residual by wave",
+    "ar1 at uneven times",
+    "unstructured",
     "cluster mixture alone",
     "free variances",
     "cluster classes",

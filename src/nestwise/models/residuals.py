@@ -12,7 +12,7 @@ from nestwise.data.frame import plain
 from nestwise.data.groupings import Level
 from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
-from nestwise.engine.linear.residuals import Autoregressive, Correlation, Spacing, Unstructured
+from nestwise.engine.linear.residuals import Autoregressive, Correlation, Spacing, Unstructured, Whitening
 from nestwise.engine.numerics.codes import distinct
 from nestwise.errors import InputError, count, some
 from nestwise.inference.model import Freedom
@@ -115,6 +115,10 @@ class SerialCorrelation:
 
     def learnt(self) -> dict[Any, Any]:
         return {}
+
+    def correlated(self, psi: Floats, noise: Floats) -> Floats:
+        """Standard normal noise, given these correlations."""
+        return Whitening(self.engine, psi[None], np.zeros(len(noise), int), np.ones((1, 1))).coloured(noise)
 
     def require_regular(self, psi: Floats) -> None:
         """Refuse a fit that has run to a singular matrix."""

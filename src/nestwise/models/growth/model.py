@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.linear import Linear, combination
 from nestwise.models.mixtures.blocks import logit_iccs
 from nestwise.models.mixtures.model import MixtureModel
+from nestwise.models.residuals import ResidualGroups, SerialCorrelation
 from nestwise.notes import Note
 from nestwise.parameters.blocks import (
     Block,
@@ -29,7 +30,7 @@ from nestwise.parameters.blocks import (
     Spreads,
     places_of,
 )
-from nestwise.parameters.names import Label, Parameters, Range
+from nestwise.parameters.names import Label, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,8 @@ class GrowthModel(MixtureModel):
     cluster_effects: ClusterEffects
     varies: Bools  # which of the user's coefficients differ by class
     shifted: Bools  # and by cluster class
-    wave: Ints  # each row's residual group
-    wave_names: tuple[str | None, ...]
+    groups: ResidualGroups
+    serial: SerialCorrelation | None
 
     @property
     def curves(self) -> Curves:
@@ -80,9 +81,11 @@ class GrowthModel(MixtureModel):
     def freedoms(self) -> list[Freedom]:
         linear = self.linear
         several = len(self.classes.labels) > 1
-        waves = np.eye(len(self.wave_names))[:, self.wave]
+        waves = self.groups.indicators
         columns = np.linalg.solve(linear.transform.T, linear.x)  # as the formula makes them
         found = [*super().freedoms(), *linear.freedoms(), Freedom("residual", waves)]
+        if self.serial:
+            found += self._serial_freedoms(self.serial)
         found.append(Freedom("mean by class", columns[self.varies & several]))
         found.append(Freedom("mean by cluster class", columns[self.shifted]))
         if self.curves.free_residual and several:
@@ -97,8 +100,24 @@ class GrowthModel(MixtureModel):
             found += [Freedom("loading", column[None], linear.random[1].level) for column in scaled]
         return found
 
+    def _serial_freedoms(self, serial: SerialCorrelation) -> list[Freedom]:
+        """Correlations that the classes share cannot stand in for random effects beside variances that they do not."""
+        found = serial.freedoms(self.groups)
+        return [own for own in found if own.kind != "covariance" or not self.curves.free_residual]
+
     def learnt(self) -> dict[Any, Any]:
-        return super().learnt() | {ClusterEffects: self.cluster_effects.pivots}
+        spacing = self.serial.learnt() if self.serial else {}
+        return super().learnt() | {ClusterEffects: self.cluster_effects.pivots} | spacing
+
+    def _psi(self, theta: Floats) -> Floats:
+        """The correlation's coordinates at one point."""
+        return theta[self.mixture.layout.places["correlation"]]
+
+    def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
+        model, optimum = super().solve(like)
+        if model.serial:
+            model.serial.require_regular(model._psi(optimum.theta))
+        return model, optimum
 
     def interchangeable(self) -> Floats:
         return self.cluster_effects.roles()
@@ -119,6 +138,7 @@ class GrowthModel(MixtureModel):
             *self._person_blocks(),
             *self.cluster_effects.blocks(layout, self.linear.unit, self.classes.labels),
             self._residual_block(),
+            *([self.serial.block(places_of(layout)["correlation"])] if self.serial else []),
         ]
 
     def _coefficient_block(self) -> Coefficients:
@@ -159,11 +179,7 @@ class GrowthModel(MixtureModel):
 
     def _residual_block(self) -> Spreads:
         classes = self.classes.labels.each(self.curves.free_residual)
-        labels = [
-            Label("residual", None, name, None, term, Range.VARIANCE, rows * self.share_of(name, k))
-            for name, k in classes
-            for term, rows in zip(self.wave_names, np.bincount(self.wave), strict=True)
-        ]
+        labels = [label for name, k in classes for label in self.groups.labels(name, self.share_of(name, k))]
         places = places_of(self.mixture.layout)["spread"][[k for _, k in classes]]
         return Spreads(labels, places.ravel(), self.linear.unit**2)
 
@@ -181,7 +197,7 @@ class GrowthModel(MixtureModel):
         weights = self.weighting.of_rows
         beta = self.curves.coefficients(blocks)
         roots = [self.curves.person_roots(blocks), self.curves.cluster_maps(blocks)]
-        residuals = variances(blocks["spread"]) @ np.bincount(self.wave, weights) / weights.sum()
+        residuals = variances(blocks["spread"]) @ np.bincount(self.groups.of_rows, weights) / weights.sum()
         found = []
         for name, k in self.classes.labels.each(True):
             own_roots = [root.take(k, axis=1, mode="clip") for root in roots]
@@ -311,15 +327,21 @@ class GrowthModel(MixtureModel):
         beta = curves.coefficients(blocks)[0]
         coefficients = np.hstack([own[..., 0], shared[..., 0], beta[np.minimum(m, len(beta) - 1), k]])
         person = np.repeat(np.arange(n), self.sample.levels[0].sizes)
-        sd = np.sqrt(variances(blocks["spread"]))[0].take(k, axis=0, mode="clip")[person, self.wave]
-        total = (linear.hierarchy.columns[:-1] * coefficients[person].T).sum(axis=0) + sd * rng.standard_normal(len(sd))
+        sd = np.sqrt(variances(blocks["spread"]))[0].take(k, axis=0, mode="clip")[person, self.groups.of_rows]
+        noise = rng.standard_normal(len(sd))
+        if self.serial:
+            noise = self.serial.correlated(self._psi(theta), noise)
+        total = (linear.hierarchy.columns[:-1] * coefficients[person].T).sum(axis=0) + sd * noise
         return linear.simulated(linear.outcome(total, linear.x))
 
     def facts(self, optimum: Optimum) -> list[tuple[str, str]]:
-        return [*self.cluster_effects.facts(), *super().facts(optimum)]
+        residuals = [("Residuals", self.serial.description)] if self.serial else []
+        return [*residuals, *self.cluster_effects.facts(), *super().facts(optimum)]
 
     def notes(self, optimum: Optimum) -> list[Note]:
         blocks = self.mixture.layout.split(optimum.theta[None])
         effects = self.cluster_effects
         own = effects.notes_on_loadings(blocks) + effects.notes_on_origins(self.sample.columns)
+        if self.serial:
+            own += self.serial.notes(self._psi(optimum.theta))
         return [*self.shape_notes, *super().notes(optimum), *own]

@@ -30,9 +30,8 @@ class GrowthFit(MixtureFit[GrowthModel]):
 
     def _model_sentences(self) -> list[str]:
         options = self.spec.options
-        sentences = []
-        if column := options.get("residual_by"):
-            sentences.append(f"The residual variance differed by {column}.")
+        model = self.model
+        sentences = [*model.groups.sentences(), *(model.serial.sentences() if model.serial else [])]
         if terms := options.get("cluster_mixture"):
             sentences.append(f"The curves also differed by cluster class, in the terms ~ {terms.strip('~ ')}.")
         if len(self.labels()) > 1:

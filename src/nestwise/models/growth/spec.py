@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from nestwise.arrays import Bools, Floats
+from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.checks.outcome import require_normal_curves
 from nestwise.data.formula.terms import Formula, Group, Term, parse, parse_terms, term_name
-from nestwise.data.frame import plain
 from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.data.survey.description import Survey
 from nestwise.data.survey.weights import Weighting
 from nestwise.data.wide import lengthen
+from nestwise.engine.densities.growth.correlated import CorrelatedCurves, CorrelatedWaves
 from nestwise.engine.densities.growth.data import Waves
 from nestwise.engine.densities.growth.density import Curves
 from nestwise.engine.linear.absorption import CholeskyPattern
@@ -30,12 +30,12 @@ from nestwise.models.growth.cluster_effects import ClusterEffects
 from nestwise.models.growth.model import GrowthModel
 from nestwise.models.growth.result import GrowthFit
 from nestwise.models.linear import Linear, RandomPart, needed, outcome_of
+from nestwise.models.lmm.residuals import StructuredModel
 from nestwise.models.mixtures.classes import Classes, ClassOptions
 from nestwise.models.mixtures.spec import MixtureSpec
+from nestwise.models.residuals import CorrelationKind, ResidualGroups, SerialCorrelation, residual_columns
 from nestwise.notes import Note
 from nestwise.options import checked
-
-MOST_RESIDUAL_GROUPS = 60
 
 
 @checked
@@ -49,6 +49,8 @@ def growth(
     class_covariance: Literal["equal", "scaled", "free"] = "equal",
     class_residual: Literal["equal", "free"] = "equal",
     residual_by: str | None = None,
+    residual_correlation: Literal["ar1", "unstructured"] | None = None,
+    time: str | None = None,
     cluster: str | None = None,
     cluster_effects: dict[str, Literal["shared", "scaled", "separate"] | list[int]] | None = None,
     cluster_classes: int = 1,
@@ -85,6 +87,11 @@ def growth(
         Whether the residual variance differs by class.
     residual_by
         A column, such as the wave, with a residual variance for each of its values.
+    residual_correlation
+        How a person's residuals are correlated, in all classes alike: "ar1" is rho to the power of the time between
+        two rows, and "unstructured" has a correlation for each two times.
+    time
+        For residual_correlation, the column that says when each row was measured.
     cluster
         The column that identifies clusters, if the formula does not name it.
     cluster_effects
@@ -134,6 +141,8 @@ class GrowthSpec(MixtureSpec):
     class_covariance: str
     class_residual: str
     residual_by: str | None
+    residual_correlation: CorrelationKind | None
+    time: str | None
     cluster_effects: dict[str, Any] | None
     cluster_mixture: str | None
     wide: dict[str, list[Any]] | None
@@ -144,6 +153,7 @@ class GrowthSpec(MixtureSpec):
         by_class = ("mixture", "class_covariance", "class_residual", "cluster_effects")
         yield Need(by_class, "two or more classes", options["classes"] > 1)
         yield Need(("cluster_mixture",), "two or more cluster classes", options["cluster_classes"] > 1)
+        yield Need(("time",), "residual_correlation", options["residual_correlation"])
         formula = parse(options["model"])
         persons = _groups(formula, options["person"], options["cluster"])[0]
         yield Need(("class_covariance",), "random terms of the persons", persons in formula.groups)
@@ -165,21 +175,23 @@ class GrowthSpec(MixtureSpec):
         varying = _subset(formula, self.mixture, "mixture") if self.mixture else formula.fixed
         shifting = _subset(formula, self.cluster_mixture, "cluster_mixture") if self.cluster_mixture else ()
 
-        frame = (
-            lengthen(frame, self.wide, groups[0][-1], keep=[*formula.predictors, *self.class_variables])
-            if self.wide
-            else frame
-        )
-        columns = [*needed(formula, frame), *self.class_variables, *filter(None, [self.residual_by])]
+        of_residuals = residual_columns(self.residual_by, self.residual_correlation, self.time)
+        if self.wide:
+            frame = lengthen(frame, self.wide, groups[0][-1], keep=[*formula.predictors, *self.class_variables])
+        columns = [*needed(formula, frame), *self.class_variables, *of_residuals]
         sample = Sample.select(frame, columns, groups, self.survey, repeated=True)
         weighting = Weighting.of(sample)
         linear = Linear.prepare(formula, sample, varying)
         linear.require_variation()
         shape_notes = _require_normal(linear) if self.classes > 1 or shifting else []
+        residual_groups = ResidualGroups.of(sample, self.residual_by)
+        serial = SerialCorrelation.of(sample, self.residual_correlation, self.time)
+        if serial and linear.random[0].names and not self.constraints:
+            StructuredModel.prepare(linear, False, residual_groups, serial).require_identified()
         linear, person_root, cluster_root, within = _one_class(linear, weighting)
-        wave, wave_names = _residual_groups(sample, self.residual_by)
         basis, embedding = _common_basis(linear)
-        structure, people = Classes.prepare(options, weighting, _waves(linear, basis, within, wave))
+        waves = _waves(linear, basis, within, residual_groups.of_rows, serial)
+        structure, people = Classes.prepare(options, weighting, waves)
         effects = _cluster_effects(
             linear, weighting, self.cluster_effects or {}, self.classes, person_root, cluster_root
         )
@@ -192,13 +204,15 @@ class GrowthSpec(MixtureSpec):
             shifts=_shifts(linear, shifted),
             factor=factor,
             covariance=self.class_covariance,
-            residual_groups=len(wave_names),
+            residual_groups=len(residual_groups.names),
             free_residual=self.class_residual == "free",
             class_loadings=effects.class_loadings,
             embedding=embedding,
             person_start=_person_start(factor, person_root, self.classes),
             cluster_size=sample.n_persons / people.n_clusters,
         )
+        if serial:
+            curves = CorrelatedCurves.of(curves, serial.engine, sample.n_persons)
         engine = Mixture(curves, structure.membership, people, prior=bool(self.prior))
         return GrowthModel(
             weighting,
@@ -210,8 +224,8 @@ class GrowthSpec(MixtureSpec):
             effects,
             varies,
             shifted,
-            wave,
-            wave_names,
+            residual_groups,
+            serial,
             shape_notes=shape_notes,
         )
 
@@ -285,10 +299,11 @@ def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
     return OneClass(rebased, person_root, cluster_root, y - fitted_effects(data, effects) / sigma)
 
 
-def _waves(linear: Linear, basis: Floats, within: Floats, wave: Floats) -> Waves:
+def _waves(linear: Linear, basis: Floats, within: Floats, group: Ints, serial: SerialCorrelation | None) -> Waves:
     persons, data = linear.sample.levels[0], linear.hierarchy
     columns = np.vstack([basis, data.columns[data.edges[-1] :], within])  # W, X, y, and y less the cluster effects
-    return Waves.of(columns, len(basis), np.repeat(np.arange(len(persons)), persons.sizes), wave)
+    waves = Waves.of(columns, len(basis), persons.of_rows, group)
+    return CorrelatedWaves.beside(waves, columns[:-1], persons.offsets, group, serial.engine) if serial else waves
 
 
 def _cluster_effects(
@@ -328,17 +343,3 @@ def _common_basis(linear: Linear) -> tuple[Floats, Floats]:
 def _shifts(linear: Linear, shifted: Bools) -> Floats:
     """An orthonormal basis, in the engine's β, for changes of the chosen coefficients alone."""
     return np.linalg.qr(np.linalg.inv(linear.transform)[:, shifted])[0].T
-
-
-def _residual_groups(sample: Sample, name: str | None) -> tuple[Floats, tuple[str | None, ...]]:
-    if name is None:
-        return np.zeros(len(sample.rows), int), (None,)
-    codes, values = sample.columns.categories(name)
-    if len(values) == 1:
-        raise InputError(f"residual_by={name!r} has one value, so it would have no effect. Leave it out.")
-    if len(values) > MOST_RESIDUAL_GROUPS:
-        raise InputError(
-            f"residual_by={name!r} has {len(values):,} values, and the limit is {MOST_RESIDUAL_GROUPS}. Give a column "
-            "that numbers the waves, not the exact times."
-        )
-    return codes, tuple(str(plain(value)) for value in values)

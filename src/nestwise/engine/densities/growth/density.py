@@ -115,6 +115,10 @@ class Curves(Measurement):
         return forms.terms(), backward
 
     def forms(self, blocks: Blocks, waves: Waves) -> PersonForms:
+        return PersonForms(waves, *self._by_class(blocks))
+
+    def _by_class(self, blocks: Blocks) -> tuple[Floats, Floats, Floats, Floats]:
+        """β, the residual variances, Λ and A, the last two in the columns of W."""
         beta = self.coefficients(blocks)
         roots = self.person_roots(blocks)
         padded = np.zeros((*roots.shape[:2], len(self.embedding), self.factor.order))
@@ -122,7 +126,7 @@ class Curves(Measurement):
         maps = np.empty((len(beta), 1, len(self.embedding), 0))
         if self.effects:
             maps = self.embedding @ self.cluster_maps(blocks)
-        return PersonForms(waves, beta, FLOOR + blocks["spread"] ** 2, padded, maps)
+        return beta, FLOOR + blocks["spread"] ** 2, padded, maps
 
     def _derivatives(self, blocks: Blocks, found: ByClass) -> Derivatives:
         """The chain rule, from each class's own coefficients, variances and roots to the parameters."""

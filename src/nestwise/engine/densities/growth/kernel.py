@@ -62,7 +62,19 @@ class PersonForms:
         divisor = np.where(a == b, -4.0, -2.0)  # adding the transpose counts a square twice
         products = self.linear[:, a, :, None] * self.linear[:, b, None] / divisor[:, None, None]
         self.products = (products + products.mT).reshape(batch, len(a), -1)  # the terms are these times S
-        self.forms = _forms(*waves.strips, self.beta, self.variance, self.root)[..., : waves.size]
+        self.forms = self._integrated()
+
+    def _integrated(self) -> Floats:
+        return _forms(*self.waves.strips, self.beta, self.variance, self.root)[..., : self.waves.size]
+
+    def _pulled_back(self, slopes: Floats) -> tuple[Floats, ...]:
+        """The derivatives by β, the variances and Λ."""
+        waves = self.waves
+        by_forms = np.empty((*self.forms.shape[:2], len(waves.strips[0]) * STRIP))
+        by_forms[..., waves.size :] = 0.0
+        np.matmul(self.products.mT, slopes, out=by_forms[..., : waves.size])
+        found = _derivatives(*waves.strips, self.beta, self.variance, self.root, by_forms)
+        return tuple(part.sum(axis=-1) for part in found)
 
     def _batched(self, by_class: Floats) -> Floats:
         batch = np.empty((*self.shape, *by_class.shape[2:]))
@@ -93,11 +105,7 @@ class PersonForms:
         waves = self.waves
         batch, order, size = self.linear.shape
         slopes = slopes.reshape(batch, *slopes.shape[3:])
-        by_forms = np.empty((batch, size * size, len(waves.strips[0]) * STRIP))
-        by_forms[..., waves.size :] = 0.0
-        np.matmul(self.products.mT, slopes, out=by_forms[..., : waves.size])
-        found = _derivatives(*waves.strips, self.beta, self.variance, self.root, by_forms)
-        by_beta, by_variance, by_root = (part.sum(axis=-1) for part in found)
+        by_beta, by_variance, by_root = self._pulled_back(slopes)
         sums = (slopes @ self.forms.mT).reshape(batch, -1, size, size)
         by_map = np.einsum("sabxy,sby->sxa", sums[:, _monomial_of(order - 1)[1:], :-1], self.linear)
         mass = slopes[:, 0].sum(axis=1)
