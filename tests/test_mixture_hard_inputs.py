@@ -49,7 +49,8 @@ def test_a_polars_frame_gives_the_same_fit(name):
 def test_inner_ids_that_repeat_need_the_nesting_written_out():
     fit, data = fitted("scaled slope")
     local = data.assign(child=data.groupby("school").child.transform(lambda ids: pd.factorize(ids)[0]))
-    nested = nw.growth("y ~ t + (1 | school:child) + (0 + t | school)", local, person="child", classes=2)
+    formula = "y ~ t + (1 | school:child) + (0 + t | school)"
+    nested = nw.growth(formula, local, person="child", classes=2, random_membership=None)
     assert_same_estimates(fit, nested)
     np.testing.assert_allclose(nested.posterior(), fit.posterior(), atol=1e-3)
     with pytest.raises(nw.InputError, match=r"(?s)school[/:]child.*crossed"):

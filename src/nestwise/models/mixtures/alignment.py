@@ -39,7 +39,7 @@ def inherited_labels(old: Estimate[MixtureModel], new: Estimate[MixtureModel], c
         return ours.as_shown()
     a, b, error = (np.array([part[trait] for trait in shared]) for part in (old_values, new_values, errors))
     unit = np.fmax(error.mean(axis=1), LEAST_SPREAD * np.vstack([a.T, b.T]).std(axis=0)) + 1e-300
-    distance = (((a[:, :, None] - b[:, None]) / unit[:, None, None]) ** 2).sum(axis=0)
+    distance = np.nansum(((a[:, :, None] - b[:, None]) / unit[:, None, None]) ** 2, axis=0)  # some values are blank
     if not clusters:
         distance[~_same_role(old.model, new.model)] = np.inf
     return replace(theirs, order=tuple(linear_sum_assignment(distance)[1].tolist()))
