@@ -7,7 +7,7 @@ from typing import Any
 # Each name is a folder of ``models``, whose ``spec`` holds the function of that name. The texts repeat the first lines
 # of the functions' docstrings, so that listing the commands imports no model.
 MODELS = {
-    "lmm": "Fit a linear mixed model, at any depth of nesting.",
+    "lmm": "Fit a linear mixed model, with nested or crossed groupings.",
     "glmm": "Fit a two-level logistic or Poisson model, by adaptive quadrature.",
     "contextual": "Estimate within, between and contextual effects.",
     "growth": "Fit growth curves, with latent classes of persons and effects of their clusters.",
