@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import nestwise as nw
+from nestwise.data.learnt import Learnt
 
 DATA = pupils(40).assign(v=lambda d: np.random.default_rng(5).normal(size=len(d)))
 CURVES = waves(DATA)
@@ -164,6 +165,30 @@ def test_no_contextual_effect_is_the_ordinary_mixed_model(options):
         assert_allclose(table.loc["within[x]", "se"], plain.loc["x", "se"], rtol=0.03)
 
 
+@pytest.mark.parametrize("se", ["model", "jackknife"])
+@pytest.mark.parametrize(("constraint", "between"), [("contextual[x] == 0", None), ("between[x] == 0.5", 0.5)])
+def test_a_between_effect_may_be_given_where_the_predictor_has_no_variance_between_clusters(constraint, between, se):
+    data = DATA.assign(x=DATA["x"] - DATA.groupby("school")["x"].transform("mean"))
+    fit = nw.contextual("y ~ x", data, cluster="school", context=["x"], constraints=[constraint], se=se)
+    table, plain = rows(fit), rows(nw.lmm("y ~ x + (1 | school)", data, method="ml", se=se))
+    assert fit.converged
+    assert table.loc["between[x]", "estimate"] == pytest.approx(between or plain.loc["x", "estimate"], rel=1e-4)
+    assert table.loc["Intercept", "estimate"] == pytest.approx(plain.loc["Intercept", "estimate"], rel=1e-4)
+    assert_allclose(table.loc["within[x]", NUMBERS[:2]].tolist(), plain.loc["x", NUMBERS[:2]].tolist(), rtol=0.01)
+
+
+@pytest.mark.parametrize("context", [["x", "v"], ["v", "x"]])
+def test_a_predictor_without_a_contextual_effect_is_a_control(context):
+    rng = np.random.default_rng(0)
+    data = DATA.assign(x=DATA["x"] + DATA["z"], v=DATA["v"] + rng.normal(size=40)[DATA["school"]])
+    data["u"] = data["v"] + rng.normal(size=len(data)) + rng.normal(size=40)[DATA["school"]]
+    call = {"formula": "y ~ x + v + u", "data": data, "cluster": "school"}
+    fit = nw.contextual(**call, context=context, constraints=["contextual[v] == 0"])
+    assert_same_model(fit, nw.contextual(**call, context=["x"]))
+    drawn = fit.spec.prepare(Learnt(fit.model.learnt()).attached(data))
+    assert drawn.loglik_at(fit.point) == pytest.approx(fit.loglik)
+
+
 def growth(formula="score ~ time + (time | pupil)", **options):
     return nw.growth(formula, CURVES, person="pupil", classes=2, **options)
 
@@ -235,6 +260,22 @@ def test_item_probabilities_tied_and_fixed_match_constrained_em():
     assert fit.n_params == 2 * len(ITEMS) + 1 - 3
     assert_allclose(fit.tidy().query("block == 'item'")["estimate"][1::2], chances.ravel(), atol=1e-5)
     assert not fit.boundary
+
+
+@pytest.mark.parametrize("estimator", ["one-step", "two-step"])
+def test_zeros_that_leave_a_person_no_class_are_refused(estimator):
+    a, b, *_ = ITEMS
+    constraints = [f"item[{a}=1] (class 1) == 0", f"item[{b}=0] (class 2) == 1"]
+    both = (DATA[a] * DATA[b]).sum()
+    with pytest.raises(nw.InputError, match=f"no class for {both} of the persons: the answers {a}=1.*{b}=1"):
+        nw.lca(ITEMS, DATA, classes=2, membership="~ x", estimator=estimator, constraints=constraints)
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_an_items_probabilities_must_sum_to_one(value):
+    constraints = [f"item[{ITEMS[0]}={answer}] (class 1) == {value}" for answer in (0, 1)]
+    with pytest.raises(nw.InputError, match="contradict each other"):
+        nw.lca(ITEMS, DATA, classes=2, constraints=constraints)
 
 
 def test_shares_can_be_fixed():

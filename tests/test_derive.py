@@ -67,6 +67,13 @@ def test_the_interval_of_a_ratio_is_fiellers():
     assert found.loc["wild", ["lower", "upper"]].tolist() == [-np.inf, np.inf]
 
 
+def test_an_interval_that_is_open_on_one_side_is_noted():
+    fit = nw.lmm("y ~ x + (1 | school)", DATA[DATA["school"] < 4])
+    found = fit.derive({"inverse": "-1 / `variance[school: Intercept]`"})
+    assert found["lower"].item() == -np.inf < found["upper"].item() < 0
+    assert "unbounded: inverse" in str(found)
+
+
 def test_a_products_test_agrees_with_its_interval():
     p_value = FIT.derive({"both": "x * v"})["p_value"].item()
     limits = FIT.derive({"both": "x * v"}, level=1 - p_value)[["lower", "upper"]].to_numpy()
@@ -94,6 +101,15 @@ def test_what_the_constraints_fix_has_no_error_and_no_test():
     assert fit.wald("x", "z")["df"].item() == 1
     with pytest.raises(nw.InputError, match="constraints fix"):
         fit.wald("x == z")
+
+
+@pytest.mark.parametrize("se", ["model", "jackknife"])
+def test_equations_that_contradict_each_other_have_no_joint_test(se):
+    fit = nw.lmm(FORMULA, DATA, method="ml", se=se)
+    with pytest.raises(nw.InputError, match="contradict each other"):
+        fit.wald("x == z", "z == 1", "x")
+    repeated = fit.wald("x == z", "z == 1", "2 * x == 2")
+    assert_allclose(repeated[["chi2", "df"]], fit.wald("x == 1", "z == 1")[["chi2", "df"]], rtol=1e-5)
 
 
 def test_names_need_no_backticks_and_stay_unique():

@@ -1,6 +1,7 @@
 """Wald tests of several coefficients at once."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from nestwise.arrays import Bools, Floats
 from nestwise.data.formula.design import Column
 from nestwise.data.formula.expressions import expression
 from nestwise.data.formula.terms import Term, parse_terms
-from nestwise.errors import InputError, unknown
+from nestwise.errors import InputError, listed, unknown
 from nestwise.inference.covariance import Estimate, Quantities
 from nestwise.inference.derived import derived_in, gradients
 from nestwise.inference.pooling import pool
@@ -22,6 +23,7 @@ from nestwise.syntax.expressions import Expression, is_relation, relations
 from nestwise.vocabulary import COEFFICIENTS
 
 TESTED = tuple(block for block in COEFFICIENTS if block != "contextual")  # which is between less within
+AGREE = 1e-4  # in errors; slopes are taken by differences, and are no more exact
 
 
 def joint_test(values: Floats, root: Floats, df: float, design: bool = True, factor: float = 1.0) -> dict[str, float]:
@@ -66,6 +68,8 @@ def wald_test(
         raise InputError("The constraints fix what is to be tested. Compare the fit with one without them instead.")
     if tested.undetermined.any() or not np.isfinite(tested.root).all() or not tested.se.all():
         raise InputError("Some of these parameters have no standard error, so they cannot be tested. See the notes.")
+    if equations and _rank(tested.root) < len(gaps):
+        _require_agreement(estimates[0], gaps, terms)
     df = error_df(estimates, parts, tested, np.ones(len(gaps), bool))
     design = estimates[0].design_based
     involved = [row for gap in gaps for row in gap.rows if not found.fixed[row]]
@@ -75,6 +79,18 @@ def wald_test(
     return pd.DataFrame(
         [joint_test(tested.values, tested.root, df, design, factor)], pd.Index([", ".join(terms)], name="terms")
     )
+
+
+def _require_agreement(estimate: Estimate[Any], gaps: list[Expression], terms: Sequence[str]) -> None:
+    """Equations of the same quantity must give it the same value. The information tells which are, in any design."""
+    found = derived_in(replace(estimate, root=estimate.optimum.spectrum.root, replicates=None), gaps)
+    z = found.values / found.se
+    axes = np.linalg.svd(found.root / found.se[:, None], full_matrices=False)[0][:, : _rank(found.root)]
+    if np.linalg.norm(z - axes @ axes.T @ z) > AGREE * (1 + np.linalg.norm(z)):
+        raise InputError(
+            f"The equations {listed([repr(text) for text in terms])} contradict each other, or state one thing in two "
+            "ways, so they have no joint test. Test them one at a time."
+        )
 
 
 def _gaps(text: str, names: Names) -> list[Expression]:

@@ -142,7 +142,10 @@ class Simplexes(Block):
         return self.places[np.isin(self._run, self._run[rows])]
 
     def leaving(self, rows: Ints, value: int) -> tuple[Ints, Floats]:
-        places = self.places[rows] if value == 0 else np.setdiff1d(self.places_for(rows), self.places[rows])
+        places = self.places[rows]
+        if value:  # each leaves the rest of its run at zero
+            rest = (np.setdiff1d(self.places_for(row), self.places[row]) for row in rows[:, None])
+            places = np.unique(np.concatenate(list(rest)))
         return places, np.eye(len(places))
 
 

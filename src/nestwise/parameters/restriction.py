@@ -73,9 +73,11 @@ class Restriction:
         branching = not all(gap.linear for gap in gaps.expressions)
         surface = Surface.of(gaps, np.unique(np.concatenate(involved)), is_bound, start, branching)
         try:
-            return cls(table, every, surface, texts, surface.nearest(start))
+            generic = surface.nearest(start)
         except InfeasibleError:
-            raise _contradiction(surface, texts, start) from None
+            raise _contradiction(_irreconcilable(surface, texts, start)) from None
+        _require_sums_of_one(at_edge, table, generic)
+        return cls(table, every, surface, texts, generic)
 
     @property
     def constraints(self) -> list[str]:
@@ -170,8 +172,20 @@ def _require_effect(smooth: list[Relation], gaps: _Gaps, start: Floats) -> None:
             raise InputError(f"The constraint {relation.text!r} {verdict}. Remove it.")
 
 
-def _contradiction(surface: Surface, texts: list[tuple[str, ...]], start: Floats) -> InputError:
-    """Names a set of constraints that cannot hold together, none of which can be spared."""
+def _require_sums_of_one(at_edge: list[Relation], table: ParameterTable, generic: Floats) -> None:
+    """Probabilities that are all fixed at 0, or two at 1, leave coordinates that vanish together."""
+    runs: dict[tuple[int, ...], list[str]] = {}
+    for relation in at_edge:
+        if table.labels[relation.left.rows[0]].range is Range.PROPORTION:
+            ((block, own),) = table.by_block(relation.left.rows)
+            runs.setdefault(tuple(block.places_for(own)), []).append(relation.text)
+    for places, texts in runs.items():
+        if np.abs(generic[list(places)]).max() < HOLDS:
+            raise _contradiction(texts)
+
+
+def _irreconcilable(surface: Surface, texts: list[tuple[str, ...]], start: Floats) -> list[str]:
+    """A set of constraints that cannot hold together, none of which can be spared."""
 
     def feasible(kept: list[tuple[str, ...]]) -> bool:
         chosen: Bools = np.array([own in kept for own in texts])
@@ -186,7 +200,11 @@ def _contradiction(surface: Surface, texts: list[tuple[str, ...]], start: Floats
         others = [other for other in needed if other != own]
         if others and not feasible(others):
             needed = others
-    named = [repr(text) for own in needed for text in own]
+    return [text for own in needed for text in own]
+
+
+def _contradiction(texts: list[str]) -> InputError:
+    named = [repr(text) for text in dict.fromkeys(texts)]
     if len(named) == 1:
         return InputError(f"The constraint {named[0]} cannot hold: no values of the parameters satisfy it.")
     return InputError(f"The constraints {listed(named)} contradict each other: no values satisfy them all.")

@@ -133,8 +133,10 @@ class Result(Printable):
             notes.append(f"Undefined at the estimates, or resting on a parameter that is blank: {some(blank)}.")
         if blank := list(rows.index[rows["estimate"].notna() & rows["se"].isna()]):
             notes.append(f"No error, since it is fixed, or rests on a parameter that has none: {some(blank)}.")
-        if unbounded := list(rows.index[np.isinf(rows["upper"])]):
-            notes.append(f"The denominator may be zero, so the interval has no limits: {some(unbounded)}.")
+        if unbounded := list(rows.index[np.isinf(rows["lower"]) | np.isinf(rows["upper"])]):
+            notes.append(
+                f"A denominator or a log's argument may be zero, so the interval is unbounded: {some(unbounded)}."
+            )
         return Table.of(rows, "Derived quantities", notes)
 
     def _derived(self, expressions: dict[str, Expression], level: float) -> pd.DataFrame:

@@ -207,7 +207,9 @@ class LatentMeans:
     @property
     def _squared(self) -> Bools:
         """The coordinates whose zero can be a boundary: those of Σ_b's root."""
-        return self.data.layout.mask("between")
+        squared = self.data.layout.mask("between").copy()
+        squared[squared] = ~self.data.slope_entries
+        return squared
 
     def maximise(self, surface: Surface | None = None) -> Optimum:
         free = np.isfinite(self._curvature)

@@ -44,13 +44,17 @@ class Moments:
         slopes = np.linalg.solve(root[:-1, :-1].T, root[-1, :-1])
         untie = np.eye(len(self.between))  # takes from the outcome what the slopes common to both levels give it
         untie[-1, data.others] = -slopes[data.contextual :]
-        between = np.linalg.cholesky(untie @ self.between @ untie.T)
+        between = BETWEEN_SHRINKAGE * np.linalg.cholesky(untie @ self.between @ untie.T)
+        explicit = data.explicit_slopes
+        explicit_slopes = np.linalg.solve(between[explicit, explicit].T, between[-1, explicit])
+        between[-1] -= explicit_slopes @ between[explicit]
+        between[-1, explicit] = explicit_slopes
         blocks = {
             "coefficients": self.coefficients,
             "within": root[data.within_entries],
             "slopes": slopes,
             "sigma": root[-1, -1:],
-            "between": BETWEEN_SHRINKAGE * between[data.between_entries],
+            "between": between[data.between_entries],
         }
         return data.layout.join(blocks, 1)
 

@@ -5,6 +5,9 @@
 Variables are ordered [cluster-level, contextual, other person-level, outcome]. The z cluster-level ones have no
 within part, and the m others do; d = z + m. Any value may be missing, and rows with the same variables observed
 share a pattern. The outcome has one slope at both levels on each of the other person-level variables.
+
+The outcome's slopes between clusters follow from the root of Σ_b, so that the maximum is at a finite point even where
+a predictor has no variance between clusters. They are undefined there, so a constrained one is itself a coordinate.
 """
 
 from dataclasses import dataclass
@@ -27,6 +30,7 @@ class Variables:
     shared: Floats  # (z, clusters) the cluster-level ones
     contextual: int  # how many of the person-level variables have a slope of their own between clusters
     offsets: Ints  # (clusters + 1,) runs of rows
+    explicit: int = 0  # for so many variables before the others, the outcome's entry in Σ_b's root holds their slope
 
     @cached_property
     def cluster(self) -> Ints:
@@ -58,6 +62,17 @@ class Variables:
     def others(self) -> slice:
         """Where the other person-level variables lie among all d."""
         return slice(len(self.shared) + self.contextual, -1)
+
+    @property
+    def explicit_slopes(self) -> slice:
+        """Where the variables whose slope between clusters is a coordinate lie among all d."""
+        return slice(self.others.start - self.explicit, self.others.start)
+
+    @cached_property
+    def slope_entries(self) -> Bools:
+        """Which of the ``between_entries`` hold those slopes."""
+        rows, columns = self.between_entries
+        return (rows == rows[-1]) & (self.explicit_slopes.start <= columns) & (columns < self.explicit_slopes.stop)
 
     @cached_property
     def within_entries(self) -> tuple[Ints, Ints]:
@@ -105,22 +120,29 @@ class Variables:
         between = np.zeros((len(theta), d, d))
         within[:, *self.within_entries] = blocks["within"]
         within[:, -1, -1:] = blocks["sigma"]
-        between[:, *self.between_entries] = blocks["between"]
+        between[:, *self.between_entries] = np.where(self.slope_entries, 0, blocks["between"])
         slopes = blocks["slopes"][:, None]
         within[:, -1:] += slopes @ within[:, :-1]
-        between[:, -1:] += slopes[..., self.contextual :] @ between[:, self.others]
+        between[:, -1:] += self._known_slopes(blocks)[:, None] @ between[:, self.explicit_slopes.start : -1]
         return within, between
+
+    def _known_slopes(self, blocks: dict[str, Floats]) -> Floats:
+        """The slopes between clusters that are coordinates: the explicit ones, and then those on the others."""
+        return np.hstack([blocks["between"][:, self.slope_entries], blocks["slopes"][:, self.contextual :]])
 
     def through_roots(
         self, theta: Floats, roots: tuple[Floats, Floats], by_within: Floats, by_between: Floats
     ) -> dict[str, Floats]:
         """The chain rule: from derivatives by the two roots, which are overwritten, to those by the coordinates."""
         within, between = roots
-        slopes = self.layout.split(theta)["slopes"]
+        blocks = self.layout.split(theta)
+        known = slice(self.explicit_slopes.start, -1)
+        by_known = (between[:, known] * by_between[:, -1:]).sum(axis=2)
         by_slopes = (within[:, :-1] * by_within[:, -1:]).sum(axis=2)
-        by_slopes[:, self.contextual :] += (between[:, self.others] * by_between[:, -1:]).sum(axis=2)
-        by_within[:, :-1] += slopes[..., None] * by_within[:, -1:]
-        by_between[:, self.others] += slopes[:, self.contextual :, None] * by_between[:, -1:]
+        by_slopes[:, self.contextual :] += by_known[:, self.explicit :]
+        by_within[:, :-1] += blocks["slopes"][..., None] * by_within[:, -1:]
+        by_between[:, known] += self._known_slopes(blocks)[..., None] * by_between[:, -1:]
+        by_between[:, -1, self.explicit_slopes] = by_known[:, : self.explicit]
         return {
             "within": by_within[:, *self.within_entries],
             "slopes": by_slopes,
@@ -130,12 +152,13 @@ class Variables:
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """The outcome's slopes (batch, d − 1) on the other variables, within and between clusters."""
-        within = np.pad(self.layout.split(theta)["slopes"], ((0, 0), (len(self.shared), 0)))
+        blocks = self.layout.split(theta)
+        within = np.pad(blocks["slopes"], ((0, 0), (len(self.shared), 0)))
         root = self.roots(theta)[1]
-        free = self.others.start
+        free = self.explicit_slopes.start
+        between = np.pad(self._known_slopes(blocks), ((0, 0), (free, 0)))
         # The outcome's row of the root is its slopes times the rows above, so solve for those that are not known.
-        row = root[:, -1, :free] - (within[:, None, free:] @ root[:, self.others, :free])[:, 0]
-        between = within.copy()
+        row = root[:, -1, :free] - (between[:, None, free:] @ root[:, free:-1, :free])[:, 0]
         with np.errstate(divide="ignore", invalid="ignore"):  # a variable without variance has no slope
             for a in reversed(range(free)):
                 later = (between[:, a + 1 : free] * root[:, a + 1 : free, a]).sum(axis=1)

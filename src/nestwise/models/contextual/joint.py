@@ -121,7 +121,7 @@ class Joint:
         x, values = (np.array([columns[name] for name in part]) for part in (self.complete, self.names))
         x, values = self.transform.T @ x, (values - self.centres[:, None]) / self.units[:, None]
         variables = _variables(x, old.cluster_columns, values, len(old.shared), old.contextual, level)
-        return replace(self, variables=variables, ties=ties)
+        return replace(self, variables=replace(variables, explicit=old.explicit), ties=ties)
 
 
 def _variables(x: Floats, cluster_columns: int, values: Floats, z: int, contextual: int, level: Level) -> Variables:

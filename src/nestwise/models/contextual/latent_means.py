@@ -1,5 +1,6 @@
 """The contextual model with latent cluster means, and FIML, as a prepared problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -103,6 +104,24 @@ class LatentModel(Model):
     def engine(self) -> LatentMeans:
         return LatentMeans(self.data, *(tier[0] for tier in self.weighting.tiers))
 
+    def constrained(self, constraints: Sequence[str] | None) -> Self:
+        """The between slopes become coordinates, from the first contextual predictor whose slope is in an equation."""
+        model = super().constrained(constraints)
+        first = min(map(self.context.index, model._given_slopes), default=len(self.context))
+        explicit = len(self.context) - first
+        if explicit == self.data.explicit:
+            return model
+        joint = replace(self.joint, variables=replace(self.data, explicit=explicit))
+        return replace(self, joint=joint).constrained(constraints)
+
+    @property
+    def _given_slopes(self) -> set[str]:
+        """The contextual predictors whose between effect is in an equation."""
+        relations = self.restriction.relations if self.restriction else []
+        labels = [self.table.labels[row] for relation in relations if not relation.bound for row in relation.gap.rows]
+        terms = {label.term for label in labels if label.block in ("between", "contextual")}
+        return {name for name in self.context if name in terms}
+
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         try:
             optimum = self.engine.maximise(self.surface)
@@ -117,8 +136,7 @@ class LatentModel(Model):
 
     def _unreliable(self, theta: Floats) -> list[Reliability]:
         """The predictors whose between effect rests on unreliable means. A constraint on it takes their place."""
-        labels = self.restriction.labels if self.restriction and self.restriction.n_equations else []
-        given = {label.term for label in labels if label.block in ("between", "contextual")}
+        given = self._given_slopes
         return [found for found in self._reliabilities(theta) if found.low and found.name not in given]
 
     def _reliabilities(self, theta: Floats) -> list[Reliability]:

@@ -1,9 +1,10 @@
 """The latent class model as a prepared problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from nestwise.engine.densities.items.density import Items
 from nestwise.engine.mixture.measurement import variances
 from nestwise.engine.numerics.layout import Blocks
 from nestwise.engine.optimise.optimum import Optimum
-from nestwise.errors import InputError, unknown
+from nestwise.errors import InputError, some, unknown
 from nestwise.inference.model import Freedom
 from nestwise.models.lca.prediction import classify
 from nestwise.models.mixtures.blocks import logit_iccs
@@ -29,6 +30,8 @@ from nestwise.parameters.blocks import (
     places_of,
 )
 from nestwise.parameters.names import Label, Parameters, Range
+
+IMPOSSIBLE = 1e-20  # a probability that constraints make zero is under this after rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,28 @@ class LatentClassModel(MixtureModel):
         if self.classes.two_level:
             name = f"two-level {name}"
         return name
+
+    def constrained(self, constraints: Sequence[str] | None) -> Self:
+        model = super().constrained(constraints)
+        if model.restriction:
+            self._require_a_class_for_everyone(model.restriction.generic)
+        return model
+
+    def _require_a_class_for_everyone(self, theta: Floats) -> None:
+        codes = self.answers.codes
+        never = self.items.probabilities(self.mixture.layout.split(theta[None]))[0] < IMPOSSIBLE
+        categories = self.items.edges[: len(codes), None] + codes
+        classless = np.ones(codes.shape[1], bool)
+        for own in never:
+            classless &= (own[categories] & (codes >= 0)).any(axis=0)
+        if classless.any():
+            first = classless.argmax()
+            given = categories[codes[:, first] >= 0, first]
+            answers = [list(self.coding.terms)[category] for category in given if never[:, category].any()]
+            raise InputError(
+                f"The constraints leave no class for {classless.sum():,} of the persons: the answers {some(answers)} "
+                "together have probability 0 in every class. Free a probability, or add a class."
+            )
 
     def loglik(self, optimum: Optimum) -> float:
         answered = np.isfinite(self.answers.values) @ self.mixture.people.overall_weights
