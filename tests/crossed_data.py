@@ -46,7 +46,7 @@ def indicators(data, *columns, weights=None):
 class Dense:
     """The model at a fit's estimates. ``parts`` maps each grouping to its indicators and its terms."""
 
-    def __init__(self, fit, data, parts):
+    def __init__(self, fit, data, parts, residual=None):
         from scipy.linalg import block_diag
 
         rows = fit.tidy()
@@ -64,8 +64,9 @@ class Dense:
                 self.columns[name, term] = sum(z.shape[1] for z in zs) + np.arange(units.shape[1])
                 zs.append(units * data[[term]].to_numpy())
         self.z, self.g = np.hstack(zs), block_diag(*blocks)
-        residual = rows.loc[rows["block"] == "residual", "estimate"].item()
-        self.v = self.z @ self.g @ self.z.T + residual * np.eye(len(data))
+        if residual is None:
+            residual = rows.loc[rows["block"] == "residual", "estimate"].item() * np.eye(len(data))
+        self.v = self.z @ self.g @ self.z.T + residual
         self.gain = np.linalg.solve(self.v, self.z @ self.g).T
         self.information = self.x.T @ np.linalg.solve(self.v, self.x)
 

@@ -76,6 +76,10 @@ class Grouping:
         one[units] = values
         return bool((one[units] == values).all())
 
+    def is_constant(self, values: Floats) -> bool:
+        """Whether values by row never vary within a unit."""
+        return self.all_tied(values)
+
     def require_several(self) -> None:
         if len(self) < 2:
             raise InputError(f"All rows used have the same {self.name!r}. This model needs at least two units.")
@@ -137,7 +141,7 @@ class Level(Grouping):
         return high - low > SINGLE_PRECISION * (np.fmax.reduce(high) - np.fmin.reduce(low)) + ROUNDING * np.abs(high)
 
     def is_constant(self, values: Floats) -> bool:
-        """Whether values by row never vary within a unit."""
+        """To within rounding."""
         return not self._varies(values).any()
 
     def constant(self, values: Floats, what: str, remedy: str) -> Floats:

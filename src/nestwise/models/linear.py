@@ -148,7 +148,7 @@ class Linear:
         return self.data.columns[self.data.edges[-1] : -1]
 
     def z(self, level: int) -> Floats:
-        return self.data.columns[self.data.edges[level] : self.data.edges[level + 1]]
+        return self.data.z(level)
 
     @property
     def y(self) -> Floats:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nestwise.arrays import Floats, Ints
 from nestwise.data.frame import plain
-from nestwise.data.groupings import Level
+from nestwise.data.groupings import Grouping
 from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
 from nestwise.engine.linear.residuals import Autoregressive, Correlation, Spacing, Unstructured, Whitening
@@ -79,7 +79,7 @@ class ResidualGroups:
 class SerialCorrelation:
     """How the residuals of one person are correlated over time."""
 
-    persons: Level
+    persons: Grouping
     column: str
     times: Any  # (rows,) numbers, or codes
     engine: Correlation
@@ -89,7 +89,12 @@ class SerialCorrelation:
         """The persons are the lowest units."""
         if not kind or not column:
             return None
-        persons = sample.levels[0]
+        persons = sample.groupings[0]
+        if not persons.single:
+            raise InputError(
+                f"Residuals are correlated within the grouping that has the most units, and here that is "
+                f"{persons.name}, of which a row has several. Name the persons as person=."
+            )
         if len(persons) == len(sample.rows):
             raise InputError(
                 f"Every {persons.name!r} has one row, so no residuals can be correlated. Check that the data have a "
@@ -146,7 +151,7 @@ class _Autoregressive(SerialCorrelation):
 
     @classmethod
     def prepare(cls, sample: Sample, column: str) -> SerialCorrelation:
-        persons = sample.levels[0]
+        persons = sample.groupings[0]
         times = sample.columns.numbers(column)
         _require_distinct(sample, column, times)
         engine = Autoregressive.of(persons.of_rows, times, recall(sample.frame, Spacing))
@@ -201,7 +206,7 @@ class _Unstructured(SerialCorrelation):
 
     @classmethod
     def prepare(cls, sample: Sample, column: str) -> SerialCorrelation:
-        persons = sample.levels[0]
+        persons = sample.groupings[0]
         codes, values = sample.columns.categories(column)
         if len(values) > MOST_TIMES:
             raise InputError(
@@ -253,7 +258,7 @@ def _indicators(codes: Ints) -> Floats:
 
 
 def _require_distinct(sample: Sample, column: str, times: Floats) -> None:
-    persons = sample.levels[0]
+    persons = sample.groupings[0]
     person = persons.of_rows
     order = np.lexsort((times, person))
     repeats = (np.diff(person[order]) == 0) & (np.diff(times[order]) <= SAME_TIME * np.ptp(times))

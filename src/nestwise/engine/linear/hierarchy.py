@@ -41,6 +41,13 @@ class LinearData:
         """Each row's Z u, summed over the groupings, for effects (q, units)."""
         raise NotImplementedError
 
+    def unit_sums(self, grouping: int, values: Floats) -> Floats:
+        """Z' times values by row: (q, units)."""
+        raise NotImplementedError
+
+    def z(self, grouping: int) -> Floats:
+        return self.columns[self.edges[grouping] : self.edges[grouping + 1]]
+
     @cached_property
     def edges(self) -> list[int]:
         """Where each level's columns begin, and then X."""
@@ -111,7 +118,14 @@ class Hierarchy(LinearData):
         return [offsets[-1] for offsets in self.offsets]
 
     def fitted_effects(self, effects: Sequence[Floats]) -> Floats:
-        return fitted_effects(self, effects)
+        total = np.zeros(self.columns.shape[1])
+        for first, offsets, effect in zip(self.edges, self.row_offsets, effects, strict=False):
+            for column, values in zip(self.columns[first:], effect, strict=False):
+                total += column * np.repeat(values, np.diff(offsets))
+        return total
+
+    def unit_sums(self, grouping: int, values: Floats) -> Floats:
+        return np.add.reduceat(self.z(grouping) * values, self.row_offsets[grouping][:-1], axis=1)
 
     @cached_property
     def families(self) -> tuple[Ints, ...]:
@@ -121,15 +135,6 @@ class Hierarchy(LinearData):
     @cached_property
     def row_offsets(self) -> list[Ints]:
         return list(accumulate((*self.offsets, self.families[-1]), lambda rows, runs: rows[runs]))
-
-
-def fitted_effects(data: Hierarchy, effects: Sequence[Floats]) -> Floats:
-    """Each row's Z u, summed over the levels, for effects (q, units)."""
-    total = np.zeros(data.columns.shape[1])
-    for first, offsets, effect in zip(data.edges, data.row_offsets, effects, strict=False):
-        for column, values in zip(data.columns[first:], effect, strict=False):
-            total += column * np.repeat(values, np.diff(offsets))
-    return total
 
 
 def gram(columns: Floats, weights: Floats) -> Floats:

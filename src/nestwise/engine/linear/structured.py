@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.arrays import Floats
-from nestwise.engine.linear.hierarchy import Hierarchy, fitted_effects
+from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profile, Profiled
 from nestwise.engine.linear.residuals import Structure, Whitening
@@ -132,7 +132,7 @@ class Structured(Profiled):
         return self._nested(self.data.structure.whitening(full[None])).draw_errors(full, level, row, n, rng)
 
 
-def flat_directions(data: StructuredRows) -> tuple[Floats, Floats]:
+def flat_directions(data: LinearData, structure: Structure) -> tuple[Floats, Floats]:
     """A generic [log σ², θ], and the directions (any, coordinates) from it that leave the outcome's covariance V alone.
 
     V is too large to form, so it is known by its products with random vectors.
@@ -143,18 +143,16 @@ def flat_directions(data: StructuredRows) -> tuple[Floats, Floats]:
     rows = data.columns.shape[1]
     probes = rng.standard_normal((-(-PROBED_ROWS // rows), rows))
     roots = np.concatenate([factor.pick(np.eye(factor.order)) for factor in data.factors])
-    point = np.concatenate([[0], roots, data.structure.start(None)])
+    point = np.concatenate([[0], roots, structure.start(None)])
     point += GENERIC * rng.uniform(-1, 1, len(point)) / np.sqrt(len(point))
 
     def products(point: Floats) -> Floats:
-        factor = splu(data.structure.whitening(point[None]).matrix().tocsc())
+        factor = splu(structure.whitening(point[None]).matrix().tocsc())
         found = factor.solve(factor.solve(probes.T, "T")).T
         for total, probe in zip(found, probes, strict=True):
-            effects = []
-            for first, offsets, (root,) in zip(data.edges, data.row_offsets, data.roots(point[None, 1:]), strict=False):
-                sums = np.add.reduceat(data.columns[first : first + len(root)] * probe, offsets[:-1], axis=1)
-                effects.append(root @ root.T @ sums)
-            total += fitted_effects(data, effects)
+            roots = enumerate(data.roots(point[None, 1:]))
+            effects = [root @ root.T @ data.unit_sums(grouping, probe) for grouping, (root,) in roots]
+            total += data.fitted_effects(effects)
         return np.exp(point[0]) * found.ravel()
 
     slopes = np.array([products(point + step) - products(point - step) for step in STEP * np.eye(len(point))])

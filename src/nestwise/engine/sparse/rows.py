@@ -73,14 +73,20 @@ def times_symmetric(layout: Layout, pattern: Pattern, values: Floats, stored: Fl
     return product
 
 
+def with_values(pattern: Any, values: Floats) -> Any:
+    return csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
+
+
 def weighted_sums(groups: Any, values: Floats, rows: Any) -> tuple[Any, Floats]:
-    """A B for CSR matrices: the pattern of the product, and its values for each set of A's ``values`` (any, entries).
+    """A B for CSR matrices: its sorted pattern, and its values for each set of A's ``values`` (any, entries).
 
     Unlike SciPy's product, it keeps the entries that happen to be zero.
     """
     indices = tuple(own.astype(np.uint32) for own in (groups.indptr, groups.indices, rows.indptr, rows.indices))
     edges, columns, sums = _weighted_sums(indices, np.ascontiguousarray(values), rows.data, rows.shape[1])
-    return csr_array((np.ones(len(columns), bool), columns, edges), (groups.shape[0], rows.shape[1])), sums
+    pattern = csr_array((np.arange(len(columns)), columns, edges), (groups.shape[0], rows.shape[1]))
+    pattern.sort_indices()
+    return pattern, sums.take(pattern.data, axis=1)
 
 
 @kernel

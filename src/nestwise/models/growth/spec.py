@@ -19,7 +19,6 @@ from nestwise.engine.densities.growth.correlated import CorrelatedCurves, Correl
 from nestwise.engine.densities.growth.data import Waves
 from nestwise.engine.densities.growth.density import Curves
 from nestwise.engine.linear.absorption import CholeskyPattern
-from nestwise.engine.linear.hierarchy import fitted_effects
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.mixture.likelihood import Mixture
 from nestwise.errors import InputError, unknown
@@ -296,7 +295,7 @@ def _one_class(linear: Linear, weighting: Weighting) -> OneClass:
     )
     person_root, *above = (root[0] for root in data.roots(theta[None]))
     cluster_root = above[0] if above else np.empty((0, 0))
-    return OneClass(rebased, person_root, cluster_root, y - fitted_effects(data, effects) / sigma)
+    return OneClass(rebased, person_root, cluster_root, y - data.fitted_effects(effects) / sigma)
 
 
 def _waves(linear: Linear, basis: Floats, within: Floats, group: Ints, serial: SerialCorrelation | None) -> Waves:

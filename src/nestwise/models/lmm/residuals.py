@@ -1,7 +1,7 @@
 """The linear mixed model with residual variances by group, or with residuals that are correlated over time."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from nestwise.arrays import Floats
 from nestwise.data.formula.terms import Formula, Group, Multiple
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
+from nestwise.engine.linear.profiled import Profiled
 from nestwise.engine.linear.residuals import FLOOR, Correlation, Structure, Variances
 from nestwise.engine.linear.structured import Structured, StructuredRows, flat_directions
 from nestwise.engine.optimise.optimum import Optimum, differences
@@ -35,12 +37,12 @@ def groups_with(formula: Formula, person: str | None, correlated: bool) -> list[
             )
         return formula.groupings
     own = tuple(person.split(":"))
-    has_terms = any(set(own) <= set(group) for group in formula.groups)
+    has_terms = any(set(own) <= set(group) for group in formula.groupings if not isinstance(group, Multiple))
     return formula.groupings if has_terms else [own, *formula.groupings]
 
 
 def require_lowest(sample: Sample, person: str | None) -> None:
-    lowest = sample.levels[0] if person else None
+    lowest = sample.groupings[0] if person else None
     if person and lowest and not set(person.split(":")) <= set(lowest.group):
         raise InputError(
             f"Residuals are correlated within the lowest grouping, which is {lowest.name!r}, not person={person!r}. "
@@ -60,18 +62,18 @@ class StructuredModel(LinearMixedModel):
         cls, linear: Linear, reml: bool, groups: ResidualGroups, serial: SerialCorrelation | None
     ) -> "StructuredModel":
         correlation = serial.engine if serial else Correlation.independent(len(linear.sample.rows))
-        structure = Structure(Variances.of(groups.of_rows, linear.hierarchy.columns[-1]), correlation)
-        linear = replace(linear, data=StructuredRows.of(linear.hierarchy, structure))
+        structure = Structure(Variances.of(groups.of_rows, linear.data.columns[-1]), correlation)
+        linear = replace(linear, data=cls._structured(linear.data, structure))
         return cls(Weighting.of(linear.sample), linear, reml, groups=groups, serial=serial)
 
-    @property
-    def rows(self) -> StructuredRows:
-        assert isinstance(self.linear.hierarchy, StructuredRows)
-        return self.linear.hierarchy
+    @staticmethod
+    def _structured(data: LinearData, structure: Structure) -> LinearData:
+        assert isinstance(data, Hierarchy)
+        return StructuredRows.of(data, structure)
 
     @property
     def structure(self) -> Structure:
-        return self.rows.structure
+        return cast(StructuredRows, self.linear.data).structure
 
     @property
     def description(self) -> str:
@@ -79,10 +81,14 @@ class StructuredModel(LinearMixedModel):
             return super().description
         return f"linear model with {'correlated residuals' if self.serial else 'unequal variances'}"
 
-    def objective(self, tiers: Tiers) -> Structured:
+    def objective(self, tiers: Tiers) -> Profiled:
         if self.serial:
             self.serial.require_equal_weights(tiers[0])
-        return Structured(self.rows, self._with_rows(tiers), self.reml)
+        return self._structured_objective(tiers)
+
+    def _structured_objective(self, tiers: Tiers) -> Profiled:
+        assert isinstance(self.linear.data, StructuredRows)
+        return Structured(self.linear.data, self._with_rows(tiers), self.reml)
 
     def solve(self, like: tuple[Self, Optimum] | None) -> tuple[Self, Optimum]:
         _, optimum = super().solve(like)
@@ -111,7 +117,7 @@ class StructuredModel(LinearMixedModel):
 
     def require_identified(self) -> None:
         """Refuse variances and correlations that no outcomes could tell apart."""
-        point, flat = flat_directions(self.rows)
+        point, flat = flat_directions(self.linear.data, self.structure)
         if not len(flat):
             return
         point = np.append(np.zeros(self.p), point)

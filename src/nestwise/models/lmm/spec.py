@@ -175,16 +175,14 @@ class LmmSpec(BayesSpec):
         groups = groups_with(formula, self.person, bool(self.residual_correlation))
         columns = [*needed(formula, frame), *self._residual_columns]
         sample = Sample.select(frame, columns, groups, self.survey, may_cross=True, universal=formula.universal)
+        model = StructuredModel
         if sample.crossed:
-            raise InputError(
-                f"{self._residual_option} needs nested groupings, and these cross ({describe(sample.crossed)}). Leave "
-                "it out. A random slope of the persons also lets their variance and correlations change with time."
-            )
+            from nestwise.models.lmm.crossed import StructuredCrossedModel as model
         require_lowest(sample, self.person)
         linear = Linear.prepare(formula, sample)
         linear.require_variation()
         serial = SerialCorrelation.of(sample, self.residual_correlation, self.time)
-        return StructuredModel.prepare(linear, self._reml, ResidualGroups.of(sample, self.residual_by), serial)
+        return model.prepare(linear, self._reml, ResidualGroups.of(sample, self.residual_by), serial)
 
     def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
         if self._residual_columns:

@@ -17,7 +17,7 @@ from nestwise.engine.linear.hierarchy import LinearData, gram
 from nestwise.engine.sparse import layout
 from nestwise.engine.sparse.cholesky import places
 from nestwise.engine.sparse.layout import MOST_NUMBERS, Layout, TooLargeError
-from nestwise.engine.sparse.rows import Pattern, weighted_sums
+from nestwise.engine.sparse.rows import Pattern, weighted_sums, with_values
 
 ALWAYS_DENSE = 200  # kept effects; finding an order would take longer than ignoring the zeros
 OFTEN_DENSE = 2000  # so too up to here, if the absorbed units link more pairs than there are
@@ -46,8 +46,8 @@ class Crossing(LinearData):
 
     @cached_property
     def absorbs(self) -> bool:
-        """The first grouping's effects are independent given the others, unless some row has two of them."""
-        return bool(np.diff(self.memberships[0].indptr).max() == 1) and len(self.memberships) > 1
+        """The first grouping's effects are independent given the others, if each row has one of them."""
+        return bool((np.diff(self.memberships[0].indptr) == 1).all()) and len(self.memberships) > 1
 
     @property
     def kept(self) -> range:
@@ -62,8 +62,8 @@ class Crossing(LinearData):
             own[membership.indices] = np.repeat(of_rows, np.diff(membership.indptr))
         return found
 
-    def z(self, grouping: int) -> Floats:
-        return self.columns[self.edges[grouping] : self.edges[grouping + 1]]
+    def unit_sums(self, grouping: int, values: Floats) -> Floats:
+        return (self.z(grouping) * values) @ self.memberships[grouping]
 
     def fitted_effects(self, effects: Any) -> Floats:
         parts = zip(self.memberships, effects, strict=True)
@@ -134,16 +134,16 @@ class Products:
         rows = data.absorbed_rows
         z = data.z(0) if data.absorbs else data.columns[:0]
         weighted = (z * self.weights)[:, rows.indices] * rows.data
-        sums = [csr_array((own, rows.indices, rows.indptr), rows.shape) for own in weighted]
-        shape = len(z), -1, rows.shape[0]
+        sums = [with_values(rows, own) for own in weighted]
+        n_units = rows.shape[0]
         scaled = z * data.memberships[0].sum(axis=1)
-        self.zz = np.array([[own @ column for column in scaled] for own in sums]).reshape(len(z), len(z), shape[2])
-        self.zw = np.array([[own @ column for column in self.w] for own in sums]).reshape(len(z), len(self.w), shape[2])
+        self.zz = np.array([[own @ column for column in scaled] for own in sums]).reshape(len(z), len(z), n_units)
+        self.zw = np.array([[own @ column for column in self.w] for own in sums]).reshape(len(z), len(self.w), n_units)
 
-        pattern, self.link_values = _sorted(*weighted_sums(rows, weighted, data.kept_rows))
+        pattern, self.link_values = weighted_sums(rows, weighted, data.kept_rows)
         self.link_pattern = Pattern.of(pattern)
         self.link_edges = pattern.indptr
-        self.links = [csr_array((own, pattern.indices, pattern.indptr), pattern.shape) for own in self.link_values]
+        self.links = [with_values(pattern, own) for own in self.link_values]
         self.links_transposed = [own.T for own in self.links]
 
     def _kept(self) -> None:
@@ -151,8 +151,8 @@ class Products:
         weighted = rows.T.tocsr()
         weighted.data *= self.weights[weighted.indices]
         self.kept_w = np.column_stack([weighted @ column for column in self.w])
-        pattern, values = _sorted(*weighted_sums(weighted, weighted.data[None], rows))
-        self.kept = csr_array((values[0], pattern.indices, pattern.indptr), pattern.shape)
+        pattern, values = weighted_sums(weighted, weighted.data[None], rows)
+        self.kept = with_values(pattern, values[0])
         self.kept_pattern = Pattern.of(pattern)
         every = np.arange(pattern.shape[0])
         self.kept_places = places(self.layout, np.repeat(every, np.diff(pattern.indptr)), pattern.indices.astype(int))
@@ -172,9 +172,3 @@ class Products:
     def back_through_links(self, absorbed: Floats) -> Floats | int:
         """The transposed links times such a stack."""
         return sum(links @ own.T for links, own in zip(self.links_transposed, absorbed, strict=True))
-
-
-def _sorted(pattern: Any, values: Floats) -> tuple[Any, Floats]:
-    pattern.data = np.arange(pattern.nnz)
-    pattern.sort_indices()
-    return pattern, values.take(pattern.data, axis=1)

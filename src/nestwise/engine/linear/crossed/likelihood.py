@@ -72,7 +72,7 @@ class Crossed(Profiled):
     def system(self, theta: Floats, weights: int = 0) -> System:
         products = self._products(weights)
         roots = [root[0] for root in self.data.roots(theta[None])]
-        return self._one("system", (products, _key(theta)), lambda: System(products, roots))
+        return self._one("system", (products, key_of(theta)), lambda: System(products, roots))
 
     def _masses(self, weights: int) -> list[Floats]:
         return [self.top_weights[weights][top] for top in self.data.tops]
@@ -81,13 +81,14 @@ class Crossed(Profiled):
         """The weight of each absorbed unit and kept effect."""
 
         def make() -> Pair:
-            masses = zip(self.data.factors, self._masses(weights), strict=True)
-            found = system.paired([np.broadcast_to(mass, (factor.order, 1, len(mass))) for factor, mass in masses])
-            return Pair(found.absorbed[0, 0].copy() if self.data.absorbs else np.zeros(1), found.kept[:, 0])
+            masses = self._masses(weights)
+            pairs = zip(self.data.factors, masses, strict=True)
+            found = system.paired([np.broadcast_to(mass, (factor.order, 1, len(mass))) for factor, mass in pairs])
+            return Pair(masses[0] if self.data.absorbs else np.zeros(1), found.kept[:, 0])
 
         return self._one("weighed", weights, make)
 
-    def _reduced(self, theta: Floats, weights: int) -> tuple[Floats, float]:
+    def reduced(self, theta: Floats, weights: int) -> tuple[Floats, float]:
         """[X, y]'V⁻¹[X, y], and log det V."""
         system = self.system(theta, weights)
         mass = self._weighed(system, weights)
@@ -99,7 +100,7 @@ class Crossed(Profiled):
         system = self.system(theta, weights)
         found = []
         for pull, rooted, mass in zip(system.pulls, system.rooted_precisions, self._masses(weights), strict=True):
-            flat = pull.reshape(-1, len(mass))
+            flat = pull.reshape(len(pull) * pull.shape[1], len(mass))
             found.append(_Sums(((flat * mass) @ flat.T).reshape(pull.shape[:2] * 2), rooted @ mass, mass.sum()))
         return found
 
@@ -109,15 +110,17 @@ class Crossed(Profiled):
         for place, point in enumerate(theta):
             weights = place if len(self.dof) > 1 else 0
             for own, function in zip(found, functions, strict=True):
-                own.append(self._remember((function.__name__, weights, _key(point)), partial(function, point, weights)))
+                own.append(
+                    self._remember((function.__name__, weights, key_of(point)), partial(function, point, weights))
+                )
         return found
 
     def profile(self, theta: Floats) -> Profile:
-        products, log_determinants = zip(*self._each(theta, self._reduced)[0], strict=True)
+        products, log_determinants = zip(*self._each(theta, self.reduced)[0], strict=True)
         return self.solved(np.array(products), np.array(log_determinants))
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        self._each(theta, self._reduced, self._sums)
+        self._each(theta, self.reduced, self._sums)
         return super().evaluate(theta)
 
     def _slopes(self, profile: Profile, theta: Floats) -> list[tuple[Floats, Floats, Floats, Floats]]:
@@ -207,7 +210,7 @@ class Crossed(Profiled):
         variances = []
         for point in full:
             theta = point[p + 1 :]
-            if (key := _key(theta)) not in known:
+            if (key := key_of(theta)) not in known:
                 system = self.system(theta)
                 parts = zip(combination, system.by_grouping(system.effects), strict=True)
                 by_column = sum(part[1] @ np.tensordot(part[0], stack, 1).T for part, stack in parts if part)
@@ -216,6 +219,10 @@ class Crossed(Profiled):
             means.append(by_column @ np.append(-point[:p], 1))
             variances.append(variance * np.exp(point[p]))
         return np.array(means), np.array(variances)
+
+    def draw_errors(self, full: Floats, combination: Sequence[Any], n: int, rng: np.random.Generator) -> Floats:
+        """Joint draws (n, sums) of those sums around their means, in units of σ."""
+        return self.system(full[self.data.n_fixed + 1 :]).errors_of(combination).draw(n, rng)
 
     def scores(self, full: Floats) -> Floats:
         data = self.data
@@ -227,11 +234,11 @@ class Crossed(Profiled):
             squares = np.einsum("aiu,biu->uab", second @ pull, pull)
             by_unit = data.factors[grouping].pick(squares @ system.roots[grouping] - rooted.transpose(2, 0, 1))
             sums = [np.bincount(data.tops[grouping], column, len(data.top_rows) - 1) for column in by_unit.T]
-            parts.append((np.array(sums) * self.top_weights[0]).T)
+            parts.append((np.reshape(sums, (-1, len(data.top_rows) - 1)) * self.top_weights[0]).T)
         return np.hstack(parts)
 
 
-def _key(theta: Floats) -> bytes:
+def key_of(theta: Floats) -> bytes:
     return (theta.round(DIGITS) + 0.0).tobytes()
 
 

@@ -13,12 +13,12 @@ from scipy.sparse import csc_array, csr_array
 
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.linear.absorption import Absorbed
-from nestwise.engine.linear.crossed.design import Products
+from nestwise.engine.linear.crossed.design import Crossing, Products
 from nestwise.engine.numerics.compiled import kernel
 from nestwise.engine.numerics.lazy import lazy
 from nestwise.engine.numerics.stacks import inner, outer
 from nestwise.engine.sparse.cholesky import Factor
-from nestwise.engine.sparse.rows import Pattern, minus_gram, times_symmetric
+from nestwise.engine.sparse.rows import Pattern, minus_gram, times_symmetric, with_values
 
 
 class Pair(NamedTuple):
@@ -118,6 +118,18 @@ class System:
         precision = self.units.precision[0] - outer(through_kept[None], passed[None])[0]
         stacks = self.by_grouping(Pair(self.units.root[0].T @ precision, kept))
         return [stack[:, : len(stack)] for stack in stacks]
+
+    def errors_of_rows(self, rows: Crossing) -> tuple[Floats, Any]:
+        """How Z u of some rows errs: by (q, rows) times a unit's own normal errors, and by CSR times that of v."""
+        own = np.empty((0, rows.n_rows))
+        on_kept = rows.kept_rows
+        if rows.absorbs:
+            units = rows.memberships[0]
+            spread = self.spread[:, :, units.indices]
+            own = (spread * rows.z(0) * units.data).sum(axis=1)
+            for links, weights in zip(self.products.links, (spread * own[:, None]).sum(axis=0), strict=True):
+                on_kept = on_kept - with_values(units, weights) @ links
+        return own, (on_kept @ self.root.matrix).tocsr().sorted_indices()
 
     def errors_of(self, combination: Sequence[Any]) -> "Errors":
         """Of sums of effects. For each grouping, ``combination`` is (a row, CSR (sums, units)), or None."""
