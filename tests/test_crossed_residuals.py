@@ -61,7 +61,7 @@ def test_fit_equals_dense_algebra(random, terms, options, method):
     [
         BY_YEAR | {"se": "robust"},
         MMRM | {"survey": nw.Survey(cluster_weight="v")},
-        AR1 | {"person": "pupil", "constraints": ["x == 2 * year", "rho == 0.3"]},
+        AR1 | {"person": "pupil", "constraints": ["x == 2 * year", "residual_correlation[rho] == 0.3"]},
     ],
 )
 def test_one_id_written_as_two_equals_the_nested_fit(options):

@@ -49,6 +49,14 @@ def test_ids_that_repeat_in_every_school_are_crossed_as_written_and_the_other_re
     assert "school/room" not in " ".join(nw.lmm("y ~ x + (1 | C(room)) + (1 | school)", DATA).notes)
 
 
+@pytest.mark.parametrize("code", [-99, "Unknown"])
+def test_a_code_for_missing_among_the_ids_is_noted(code):
+    ids = DATA["school"] if code == -99 else DATA["school"].map("S{}".format)
+    assert not nw.lmm("y ~ x + (1 | school)", DATA.assign(school=ids)).notes
+    fit = nw.lmm("y ~ x + (1 | school)", DATA.assign(school=ids.mask(DATA.index < 5, code)))
+    assert f"school is {code!r} in 5 rows" in " ".join(fit.notes)
+
+
 def test_movers_are_counted_and_not_steered_to_nesting():
     moved = DATA.assign(school=DATA["school"].mask(DATA.index < 2, 5))
     fit = nw.lmm("y ~ x + (1 | room_id) + (1 | school)", moved)

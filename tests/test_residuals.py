@@ -336,8 +336,6 @@ ODD = FRAME.assign(
         (FIXED + " + (1 | id)", UNSTRUCTURED, "not identified.*random terms of id"),
         (FIXED + " + (0 + wave | id)", MMRM, "not identified.*random terms of id"),
         (FIXED + " + (1 | id)", AR1 | {"df": "kenward-roger"}, "kenward-roger' is not available"),
-        (FIXED + " + (1 | id) + (1 | half)", {"residual_by": "arm"}, "residual_by needs nested groupings"),
-        (FIXED + " + (1 | half)", MMRM, "residual_correlation needs nested groupings"),
         (FIXED + " + (1 | id)", AR1 | {"method": "bayes"}, "not available with method='bayes'"),
         (FIXED + " + (1 | id)", {"residual_by": "arm", "method": "pairwise"}, "not available with method='pairwise'"),
         (FIXED + " + (1 | id)", AR1 | {"survey": nw.Survey(within_weight="row_w")}, "a whole id at a time"),

@@ -16,6 +16,8 @@ from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
 from nestwise.notes import Code, Note
 
+NO_ID = frozenset({"unknown", "missing", "none", "not known", "n/a", "?", "-"})
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -208,7 +210,7 @@ class Sample:
         return len(self.groupings[-1] if self.groupings else self.rows)
 
     def notes(self) -> list[Note]:
-        notes = list(self.doubts)
+        notes = [*self.doubts, *filter(None, map(_suspect_unit, self.groupings))]
         for name in self.variables:
             if self.columns.array(name).dtype.kind in "iuf":
                 values = self.columns.numbers(name)
@@ -223,6 +225,25 @@ class Sample:
                         )
                     )
         return notes
+
+
+def _suspect_unit(grouping: Grouping) -> Note | None:
+    """An id that may stand for "not known" would make one unit of all such rows."""
+    ids = grouping.ids
+    if ids.nlevels > 1:
+        return None
+    if ids.dtype.kind in "iuf":
+        code = suspect_code(ids.to_numpy(float))
+    else:
+        code = next((own for own in ids.tolist() if str(own).strip().lower() in NO_ID), None)
+    if code is None:
+        return None
+    return Note(
+        Code.SUSPECT_VALUE,
+        f"{grouping.name} is {code!r} in {count(int(grouping.sizes[ids.get_loc(code)]), 'row')}, which were taken for "
+        "one unit. If that is a code for missing, declare it with missing_codes=.",
+        grouping.name,
+    )
 
 
 def _indicator(columns: Columns, name: str) -> Bools:
