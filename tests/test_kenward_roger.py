@@ -1,7 +1,7 @@
 """Kenward and Roger's errors and tests: against pbkrtest, exact tests, and the paper's formulas on dense matrices."""
 
 import pickle
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from linear_data import block, pupils, with_intercept
 from numpy.testing import assert_allclose
+from residual_data import effects_covariance, estimates, residual_covariance, same, visits
+from scipy import stats
 
 import nestwise as nw
 from nestwise.results.methods import methods
@@ -100,6 +102,55 @@ def test_agrees_with_dense_matrices_whatever_the_variances(seed, of_rooms, of_sc
     scale = np.sqrt(np.outer(adjusted.diagonal(), adjusted.diagonal()))
     assert_allclose(fit.covariance().iloc[:3, :3] / scale, adjusted / scale, atol=2e-4)
     assert_allclose(block(fit, "fixed", "df"), df, rtol=2e-4)
+
+
+UNSTRUCTURED = {"residual_correlation": "unstructured", "time": "wave", "person": "id"}
+
+
+@pytest.mark.parametrize("rho", [0.5, 0.995])
+@pytest.mark.parametrize(
+    ("random", "options"),
+    [
+        ("", {"residual_by": "arm"}),
+        (" + (wave | id)", {"residual_by": "wave"}),  # the first wave's variance is estimated at zero
+        (" + (1 | id) + (1 | rater)", {"residual_by": "arm"}),
+        ("", UNSTRUCTURED),
+        ("", UNSTRUCTURED | {"residual_by": "late"}),
+        (" + (wave | site)", UNSTRUCTURED | {"residual_by": "wave"}),
+    ],
+)
+def test_residual_structures_agree_with_dense_matrices(random, options, rho):
+    frame = visits(30, rho=rho).assign(late=lambda frame: 1 * (frame["wave"] > 1))
+    frame["rater"] = np.random.default_rng(0).integers(8, size=len(frame))
+    frame["y"] += ("rater" in random) * np.sin(frame["rater"])
+    fit = nw.lmm("y ~ wave + x" + random, frame, **options, **KR)
+    values = estimates(fit)
+    v = effects_covariance(frame, values) + residual_covariance(frame, values, options)
+    parts = [effects_covariance(frame, {name: 1.0}) for name in values if name.startswith("variance[")]
+    groups = frame.get(options.get("residual_by"), 0 * frame["wave"])
+    parts += [np.diag(1.0 * (groups == group)) for group in groups.unique()]
+    if "time" in options:
+        pairs = (np.outer(frame["wave"] == a, frame["wave"] == b) for a, b in combinations(range(4), 2))
+        parts += [1.0 * (pair | pair.T) * same(frame, "id") for pair in pairs]
+    adjusted, df = dense(with_intercept(frame, "wave", "x"), v, parts)
+    tolerance = 2e-4 if block(fit, "residual").all() else 1e-3  # beside a zero, the derivatives are extrapolated
+    assert_allclose(block(fit, "fixed", "se"), adjusted.diagonal() ** 0.5, rtol=tolerance)
+    assert_allclose(block(fit, "fixed", "df"), df, rtol=tolerance)
+
+
+def test_is_hotellings_test_of_complete_repeated_measures():
+    frame = visits(14, missing=0)
+    test = nw.lmm("y ~ 0 + C(wave)", frame, **UNSTRUCTURED, residual_by="wave", **KR).wald("C(wave)").iloc[0]
+    wide = frame.pivot(index="id", columns="wave", values="y")
+    t2 = 14 * wide.mean() @ np.linalg.solve(wide.cov(), wide.mean())
+    f = t2 * (14 - 4) / (4 * 13)
+    assert_allclose(test[["F", "df_error", "p_value"]], [f, 10, stats.f.sf(f, 4, 10)], rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"residual_correlation": "ar1"}, {"residual_by": "arm"}])
+def test_refuses_residuals_that_are_not_linear_in_their_parameters(options):
+    with pytest.raises(nw.InputError, match="'kenward-roger' is not available with"):
+        nw.lmm("y ~ wave", visits(), **UNSTRUCTURED | options, **KR)
 
 
 @pytest.mark.parametrize("per_arm", [(2, 2, 1), (3, 2, 2), (4, 4, 4)])

@@ -101,10 +101,9 @@ class ByCluster:
                 f"{self.name} needs one column of numbers, or a logical. For a category's share, compare with it, "
                 'as in mean(sex == "F", by=school).'
             )
-        found, means = ClusterMeans.of(values, rows, self.group)
-        fitted = memory.setdefault(self, found)
-        if fitted is not found and not is_other_sample(columns.frame):
-            means = fitted.where_known(rows, otherwise=means)
+        found, cluster = ClusterMeans.of(values, rows, self.group)
+        fitted = found if is_other_sample(columns.frame) else memory.setdefault(self, found)
+        means = fitted.overriding(found, rows, cluster)
         return rows.scatter(means if self.function == "mean" else values - means)[columns.rows]
 
 

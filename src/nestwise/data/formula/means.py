@@ -19,16 +19,17 @@ class ClusterMeans:
     means: Floats
 
     @classmethod
-    def of(cls, values: Floats, columns: Columns, group: tuple[str, ...]) -> tuple["ClusterMeans", Floats]:
-        """Of values by row, under the rows' weights. Also gives each row its cluster's mean."""
+    def of(cls, values: Floats, columns: Columns, group: tuple[str, ...]) -> tuple["ClusterMeans", Ints]:
+        """Of values by row, under the rows' weights. Also gives each row's cluster."""
         cluster, ids = identify(columns, group)
-        means = _means(values, cluster, columns.weights())
-        return cls(group, ids, means), means[cluster]
+        return cls(group, ids, _means(values, cluster, columns.weights())), cluster
 
-    def where_known(self, columns: Columns, otherwise: Floats) -> Floats:
-        """For other rows: these means, in the clusters that are among these."""
-        cluster = recognise(columns, self.group, self.ids)
-        return np.where(cluster >= 0, self.means[cluster], otherwise)
+    def overriding(self, other: "ClusterMeans", columns: Columns, cluster: Ints) -> Floats:
+        """For the rows that ``other`` was taken over: these means in the clusters that have one, and else its own."""
+        if self.ids.equals(other.ids):
+            return self.means[cluster]
+        known = recognise(columns, self.group, self.ids)
+        return np.where(known >= 0, self.means[known], other.means[cluster])
 
 
 def _means(values: Floats, cluster: Ints, weights: Floats) -> Floats:

@@ -19,6 +19,7 @@ from nestwise.engine.linear.constrained import Constrained
 from nestwise.engine.linear.kenward_roger import KenwardRoger
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profiled
+from nestwise.engine.linear.residual_matrix import ResidualMatrix
 from nestwise.engine.optimise.optimum import Optimum, differences
 from nestwise.engine.optimise.surface import Surface
 from nestwise.errors import InputError
@@ -247,12 +248,19 @@ class LinearMixedModel(Model):
     def _adjustments(self) -> dict[bytes, KenwardRoger]:
         return {}
 
+    @property
+    def residual_matrix(self) -> ResidualMatrix | None:
+        """For Kenward and Roger's adjustment, if the residuals have a structure."""
+        return None
+
     def _kenward_roger(self, optimum: Optimum) -> KenwardRoger:
         theta = optimum.theta
         key = theta.tobytes()
         if key not in self._adjustments:
             engine = self._engine_of(optimum)
-            self._adjustments[key] = KenwardRoger.of(engine, theta[self.p + 1 :], np.exp(theta[self.p]))
+            self._adjustments[key] = KenwardRoger.of(
+                engine, theta[self.p + 1 :], np.exp(theta[self.p]), self.residual_matrix
+            )
         return self._adjustments[key]
 
     @property

@@ -1,6 +1,7 @@
 """The linear mixed model with residual variances by group, or with residuals that are correlated over time."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
 from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
 from nestwise.engine.linear.profiled import Profiled
+from nestwise.engine.linear.residual_matrix import ResidualMatrix
 from nestwise.engine.linear.residuals import FLOOR, Correlation, Structure, Variances
 from nestwise.engine.linear.structured import Structured, StructuredRows, flat_directions
 from nestwise.engine.optimise.optimum import Optimum, differences
@@ -74,6 +76,19 @@ class StructuredModel(LinearMixedModel):
     @property
     def structure(self) -> Structure:
         return cast(StructuredRows, self.linear.data).structure
+
+    @cached_property
+    def residual_matrix(self) -> ResidualMatrix | None:
+        return ResidualMatrix.of(self.structure)
+
+    def with_adjustment(self) -> Self:
+        """Where the covariance is not linear in its parameters, Kenward and Roger's would depend on their choice."""
+        if self.residual_matrix is None:
+            raise InputError(
+                "df='kenward-roger' is not available with residual_correlation='ar1', nor with 'unstructured' if "
+                "residual_by varies among the rows of one time. Leave df out, for Satterthwaite's."
+            )
+        return replace(self, adjusted=True)
 
     @property
     def description(self) -> str:

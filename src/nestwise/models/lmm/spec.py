@@ -155,8 +155,6 @@ class LmmSpec(BayesSpec):
         option = self._residual_option
         if self.method in ("bayes", "pairwise"):
             raise InputError(f"{option} is not available with method={self.method!r}. Use 'reml' or 'ml'.")
-        if self.df == "kenward-roger":
-            raise InputError(f"df='kenward-roger' is not available with {option}. Leave df out, for Satterthwaite's.")
 
     @property
     def _residual_columns(self) -> list[str]:
@@ -182,7 +180,8 @@ class LmmSpec(BayesSpec):
         linear = Linear.prepare(formula, sample)
         linear.require_variation()
         serial = SerialCorrelation.of(sample, self.residual_correlation, self.time)
-        return model.prepare(linear, self._reml, ResidualGroups.of(sample, self.residual_by), serial)
+        prepared = model.prepare(linear, self._reml, ResidualGroups.of(sample, self.residual_by), serial)
+        return prepared.with_adjustment() if self.df == "kenward-roger" else prepared
 
     def prepare(self, frame: pd.DataFrame) -> LinearMixedModel:
         if self._residual_columns:
