@@ -137,6 +137,7 @@ def test_value_added_takes_a_centred_value_for_a_variable_of_its_own():
         (nw.value_added(fit, CENTRED, at={CENTRED: 1}), nw.value_added(other, "cx", at={"cx": 1})),
     ]:
         assert_allclose(ours[columns], theirs[columns], atol=1e-5)
+    assert "extrapolated" in str(nw.value_added(fit, at={CENTRED: 9}))
     with pytest.raises(nw.InputError, match=r"center\(x, by=school\)"):
         nw.value_added(fit, at={"x": 1})
 

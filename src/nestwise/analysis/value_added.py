@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.arrays import Floats, Ints
+from nestwise.data.formula.typical import with_derived
+from nestwise.data.frame import Columns
 from nestwise.data.groupings import Grouping
 from nestwise.data.sample import Sample
 from nestwise.engine.numerics.compiled import computing
@@ -81,7 +83,8 @@ def value_added(
         probabilities that the true effect lies in each quintile. ``label`` holds the clusters' value labels, if any.
         Below the top level, further columns name the units above.
     """
-    found = added_value(fit, Effect(term, group, latent_class, at or {}, total))
+    wanted = Effect(term, group, latent_class, at or {}, total)
+    found = added_value(fit, wanted)
     with computing():
         ranks = _ranks(found)
     n = len(found.mean)
@@ -115,16 +118,16 @@ def value_added(
         notes.append("The variance of this effect is zero, so the fit supports no ranking.")
     if fixed := _fixed_at_zero(fit, found.level):
         notes.append(f"Fixed at zero by the constraints, and not by the data: {some(fixed)}.")
-    notes += _extrapolations(fit.sample, at or {})
+    notes += _extrapolations(with_derived(fit.model.random_designs(wanted), fit.sample.columns), at) if at else []
     notes += [note for note in fit.notes if Topic.CLUSTER_EFFECTS in note.affects]
     return Ranking.of(table, f"Value added to {term}, by {found.level.name}", notes, remark=remark)
 
 
-def _extrapolations(sample: Sample, at: dict[str, Any]) -> list[str]:
+def _extrapolations(columns: Columns, at: dict[str, Any]) -> list[str]:
     notes = []
     for name, value in at.items():
-        if isinstance(value, Real) and not sample.columns.holds_categories(name):
-            seen = sample.columns.numbers(name)
+        if isinstance(value, Real) and not columns.holds_categories(name):
+            seen = columns.numbers(name)
             low, high = np.nanmin(seen), np.nanmax(seen)
             if not low <= value <= high:
                 notes.append(

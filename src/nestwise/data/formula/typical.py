@@ -57,8 +57,9 @@ class Typical:
 
     def _products(self, designs: Sequence[Design], given: tuple[Piece, ...], at: Mapping[str, Any]) -> Floats:
         """The mean of each column's other pieces, in the columns that hold the given ones; zero in the rest."""
-        derived = {name: self.columns.scatter(values) for name, values in _derived(designs, self.columns).items()}
-        rows = Columns(self.columns.frame.assign(**derived | self._settings(designs, at)), self.columns.rows)
+        rows = Columns(
+            with_derived(designs, self.columns).frame.assign(**self._settings(designs, at)), self.columns.rows
+        )
         means = []
         for design in designs:
             values = {}
@@ -75,17 +76,19 @@ class Typical:
 
 def numeric_values(designs: Sequence[Design], columns: Columns) -> dict[str, Floats]:
     """Of the variables that only ever enter as numbers, in the fitted rows."""
-    derived = _derived(designs, columns)
-    return {name: derived[name] if name in derived else columns.numbers(name) for name in _numeric_variables(designs)}
+    rows = with_derived(designs, columns)
+    return {name: rows.numbers(name) for name in _numeric_variables(designs)}
 
 
-def _derived(designs: Sequence[Design], columns: Columns) -> dict[str, Floats]:
-    return {
-        source.name: source.numbers(columns, design.memory)
+def with_derived(designs: Sequence[Design], columns: Columns) -> Columns:
+    """The same rows, with a column for each cluster mean and each centred value."""
+    derived = {
+        source.name: columns.scatter(source.numbers(columns, design.memory))
         for design in designs
         for source in inputs(design.terms)
         if isinstance(source, ByCluster)
     }
+    return Columns(columns.frame.assign(**derived), columns.rows) if derived else columns
 
 
 def _numeric_variables(designs: Sequence[Design]) -> list[str]:
