@@ -116,8 +116,10 @@ def test_a_narrow_coefficient_prior_is_the_posterior(model, given, name):
 
 
 def test_a_prior_on_the_contextual_effect_replaces_the_default():
-    assert latent().coefficient_priors == {"between[x]": pytest.approx((0, 2.5 * DATA["y"].std() / DATA["x"].std()))}
-    assert latent(coefficient_prior={"contextual[x]": "normal(0, 9)"}).coefficient_priors == {"contextual[x]": (0, 9)}
+    default = latent().posterior.coefficient_priors
+    assert default == {"between[x]": pytest.approx((0, 2.5 * DATA["y"].std() / DATA["x"].std()))}
+    given = latent(coefficient_prior={"contextual[x]": "normal(0, 9)"}).posterior.coefficient_priors
+    assert given == {"contextual[x]": (0, 9)}
 
 
 @every_model
@@ -132,7 +134,7 @@ def test_a_prior_on_the_contextual_effect_replaces_the_default():
         ({"prior": "cauchy"}, "prior must be"),
         ({"prior": "uniform(0, 0.5)"}, "Raise its limit"),
         ({"coefficient_prior": {"z": "normal(0, 0)"}}, "positive SD"),
-        ({"coefficient_prior": {"age": "normal(0, 1)"}}, "coefficient.*age"),
+        ({"coefficient_prior": {"age": "normal(0, 1)"}}, "no parameter 'age'"),
         ({"survey": nw.Survey(within_weight="w")}, "no survey"),
         ({"se": "robust"}, "se applies only"),
         ({"data": [DATA, DATA]}, "imputations"),
@@ -148,7 +150,7 @@ def test_refusals(model, options, message):
 
 
 def test_a_term_with_several_coefficients_needs_its_block():
-    with pytest.raises(nw.InputError, match=r"within\[x\], between\[x\], contextual\[x\]"):
+    with pytest.raises(nw.InputError, match=r"`within\[x\]`, `between\[x\]`, `contextual\[x\]`"):
         latent(coefficient_prior={"x": "normal(0, 1)"})
 
 
@@ -215,4 +217,4 @@ def test_chains_on_their_own_threads_agree_with_chains_in_lanes(model, monkeypat
 
 
 def test_value_added_warns_of_chains_that_have_not_converged():
-    assert "did not converge" in str(nw.value_added(mixed(draws=20)))
+    assert "have not converged" in " ".join(nw.value_added(mixed(draws=20)).notes)
