@@ -221,6 +221,9 @@ def test_constraints_give_the_simpler_structures():
     assert_allclose(
         ar1.refit(FRAME, constraints=["`residual_correlation[rho]` == 0"]).loglik, nw.lmm(FIXED, FRAME).loglik
     )
+    in_days = ar1.refit(FRAME.assign(wave=7 * FRAME["wave"]), constraints=["`residual_correlation[rho]` == 0"])
+    assert list(block(in_days, "residual_correlation")) == [0, 0]
+    assert_allclose(block(in_days, "residual"), block(nw.lmm(FIXED, FRAME), "residual"))
     pairs = [f"`residual_correlation[{a},{b}]`" for a in range(4) for b in range(a + 1, 4)]
     equal = [f"{pairs[0]} == {other}" for other in pairs[1:]]
     symmetric = nw.lmm(FIXED, FRAME, person="id", constraints=equal, **UNSTRUCTURED)
@@ -331,6 +334,8 @@ ODD = FRAME.assign(
         (FIXED + " + (1 | id)", AR1 | {"person": "site"}, "the lowest grouping, which is 'id'"),
         (FIXED, MMRM | {"time": "age"}, "the limit for unstructured correlations is 20"),
         (FIXED, MMRM | {"time": "shifted"}, "cannot be estimated: 0 and 4"),
+        (FIXED, UNEVEN | {"person": "id", "constraints": ["`residual_correlation[rho]` == 0"]}, "At uneven times"),
+        (FIXED, MMRM | {"constraints": ["`residual[0]` == 0"]}, "cannot be fixed at exactly 0"),
         ("copied ~ 1", MMRM, "perfectly correlated"),
         (FIXED + " + (1 | id)", MMRM, "not identified.*random terms of id"),
         (FIXED + " + (1 | id)", UNSTRUCTURED, "not identified.*random terms of id"),

@@ -28,6 +28,9 @@ class GroupVariances(Block):
         variance, psi = self.variances.coordinates(values / self.scale)
         theta[self.places] = np.append(np.log(variance), psi)
 
+    def leaving(self, rows: Ints, value: int) -> None:
+        raise InputError(f"`{self.labels[rows[0]].name}` cannot be fixed at exactly 0. Fix it at a small number.")
+
 
 @dataclass(frozen=True, eq=False)
 class Correlations(Block):
@@ -47,12 +50,6 @@ class Correlations(Block):
             raise InputError(f"The residual correlations must {rule}.")
         theta[self.places] = psi
 
-    def leaving(self, rows: Ints, value: int) -> None:
-        raise InputError(
-            f"At uneven times `{self.labels[rows[0]].name}` cannot be exactly {value}. For independent residuals, "
-            "leave residual_correlation out."
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Decay(Correlations):
@@ -64,3 +61,11 @@ class Decay(Correlations):
 
     def from_values(self, values: Floats, theta: Floats) -> None:
         super().from_values(signed_power(values[:1], self.labels[0].step), theta)
+
+    def leaving(self, rows: Ints, value: int) -> tuple[Ints, Floats]:
+        if self.labels[0].range is Range.DECAY:
+            raise InputError(
+                f"At uneven times `{self.labels[rows[0]].name}` cannot be exactly 0. For independent residuals, leave "
+                "residual_correlation out."
+            )
+        return self.places, np.eye(1)

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.arrays import Floats
+from nestwise.engine.linear.absorption import Absorbed
 from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
 from nestwise.engine.linear.nested import Nested
 from nestwise.engine.linear.profiled import Profile, Profiled
@@ -60,6 +61,11 @@ class Structured(Profiled):
         return self.weights[0] * np.repeat(self.plain.mass[0], np.diff(self.data.offsets[0]), axis=1)
 
     @property
+    def _has_effects(self) -> bool:
+        """Without any, the whitened rows are a regression, and need no recursion."""
+        return self.data.edges[-1] > 0
+
+    @property
     def start(self) -> Floats:
         only_residuals = not self.data.factors[0].order
         return np.append(super().start, self.data.structure.start(self.data.columns[-1] if only_residuals else None))
@@ -70,9 +76,13 @@ class Structured(Profiled):
 
     def profile(self, theta: Floats) -> Profile:
         whitening = self.data.structure.whitening(theta)
+        log_determinant = np.vecdot(whitening.log_variances, self._row_mass)
+        if not self._has_effects:
+            columns = whitening(self.data.columns[None])
+            weighed = columns * self._row_mass[:, None]
+            return self.solved(weighed @ columns.mT, log_determinant, [whitening, weighed])
         nested = self._nested(whitening)
         found = nested.profile(theta)
-        log_determinant = np.vecdot(whitening.log_variances, self._row_mass)
         return replace(
             found,
             value=found.value - log_determinant / 2,
@@ -82,42 +92,43 @@ class Structured(Profiled):
 
     def derivatives(self, profile: Profile, theta: Floats) -> Evaluation:
         structure = self.data.structure
-        whitening, nested, levels = profile.levels
-        by_psi = structure.chained(theta, *whitening.gradient(self._by_entries(profile)))
+        by_psi = structure.chained(theta, *profile.levels[0].gradient(self._by_entries(profile)))
         curvature = np.tile(structure.information, (len(theta), 1))
-        if not self.data.edges[-1]:
+        if not self._has_effects:
             return Evaluation(profile.value, by_psi, curvature)
+        _, nested, levels = profile.levels
         value, by_root, on_root = nested.derivatives(replace(profile, levels=levels), theta)
         return Evaluation(value, np.hstack([by_root, by_psi]), np.hstack([on_root, curvature]))
 
     def _by_entries(self, profile: Profile) -> Floats:
         """A residual is its row times c = (−u, −β, 1), so the score by a whitened row is −E[c c'] times that row."""
+        whitening, *steps = profile.levels
+        second = self.root_moments(profile)
+        pulled = self._pulled(second, *steps) * self._row_mass[:, None] if self._has_effects else second @ steps[0]
+        return -whitening.by_entries(pulled, self.data.columns[None], self._row_mass / 2)
+
+    def _pulled(self, top: Floats, nested: Nested, levels: list[Absorbed]) -> Floats:
+        """Each whitened row times its unit's E[c c'] / σ². Those matrices are formed only for the units' parents."""
         data = self.data
-        whitening, nested, levels = profile.levels
-        *_, (_, second) = nested.descend(levels, nested.root_moments(profile))
+        *_, (_, second) = nested.descend(levels, top)
         second = np.ascontiguousarray(second)
-        q = data.factors[0].order
-        own = np.ascontiguousarray(nested.columns[:, None, :q])
-        rest = np.ascontiguousarray(nested.columns[:, None, q:])
-        if q:
-            unit = levels[0]
-            rows = data.offsets[0]
-            by_rest = times_parent(rest - times_parent(own, unit.gain, rows), second, data.row_offsets[1])
-            by_own = times_parent(own, unit.covariance, rows)
-            by_own -= times_parent(by_rest, np.ascontiguousarray(unit.gain.swapaxes(1, 2)), rows)
-            pulled = np.concatenate([by_own, by_rest], axis=2)[:, 0]
-        else:
-            pulled = times_parent(rest, second, data.row_offsets[1])[:, 0]
-        pulled *= -self._row_mass[:, None]
-        return whitening.by_entries(pulled, data.columns[None], -self._row_mass / 2)
+        own, rest = map(np.ascontiguousarray, np.split(nested.columns[:, None], [data.factors[0].order], axis=2))
+        if not own.size:
+            return times_parent(rest, second, data.row_offsets[1])[:, 0]
+        unit = levels[0]
+        rows = data.offsets[0]
+        by_rest = times_parent(rest - times_parent(own, unit.gain, rows), second, data.row_offsets[1])
+        by_own = times_parent(own, unit.covariance, rows)
+        by_own -= times_parent(by_rest, np.ascontiguousarray(unit.gain.swapaxes(1, 2)), rows)
+        return np.concatenate([by_own, by_rest], axis=2)[:, 0]
 
     def scores(self, full: Floats) -> Floats:
         data = self.data
         profile = self.at(full)
-        whitening, nested, _ = profile.levels
+        whitening = profile.levels[0]
         sizes = np.diff(data.row_offsets[-2])
         by_cluster = whitening.scores(self._by_entries(profile), np.repeat(np.arange(len(sizes)), sizes))
-        return np.hstack([nested.scores(full), data.structure.chained(full[None], *by_cluster)])
+        return np.hstack([self._nested(whitening).scores(full), data.structure.chained(full[None], *by_cluster)])
 
     def effects(self, full: Floats) -> list[Floats]:
         """As ``Nested.effects``."""
