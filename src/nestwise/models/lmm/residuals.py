@@ -48,7 +48,8 @@ def require_lowest(sample: Sample, person: str | None) -> None:
     if person and lowest and not set(person.split(":")) <= set(lowest.group):
         raise InputError(
             f"Residuals are correlated within the lowest grouping, which is {lowest.name!r}, not person={person!r}. "
-            f"Leave person out, or remove the random terms of {lowest.name}."
+            f"Leave person out, or remove the random terms of {lowest.name}. If the persons' ids start afresh in each "
+            f"{lowest.name}, write person='{lowest.name}:{person}'."
         )
 
 
