@@ -162,3 +162,9 @@ def test_the_other_tables_map_both_ways():
     assert_maps_both_ways(nw.glmm("absences ~ x + (x || school)", DATA, family="poisson"))
     for means in ("latent", "observed"):
         assert_maps_both_ways(nw.contextual("y ~ x + z", DATA, cluster="school", context=["x"], means=means))
+
+
+def test_a_variance_against_zero_is_left_to_compare():
+    with pytest.raises(nw.InputError, match="compare"):
+        FIT.wald("variance[school: Intercept] == 0")
+    assert FIT.wald("variance[school: Intercept] == 1")["df"].item() == 1

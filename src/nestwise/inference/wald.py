@@ -17,7 +17,7 @@ from nestwise.inference.covariance import Estimate, Quantities
 from nestwise.inference.derived import derived_in, gradients
 from nestwise.inference.pooling import pool
 from nestwise.inference.resampling import RANK_TOLERANCE, joint_df
-from nestwise.parameters.names import Label
+from nestwise.parameters.names import Label, Range
 from nestwise.parameters.table import Names
 from nestwise.syntax.expressions import Expression, is_relation, relations
 from nestwise.vocabulary import COEFFICIENTS
@@ -59,6 +59,7 @@ def wald_test(
     if block is not None and len(equations) == len(terms):
         raise InputError("block applies only to terms. An equation names its parameters in full.")
     gaps = [gap for text in equations for gap in _gaps(text, names)]
+    _refuse_boundary(gaps, found)
     rows = _rows(estimates[0].model, found, [text for text in terms if text not in equations], block)
     gaps += [Expression.of_row(row) for row in rows if not (found.fixed[row] and found.values[row] == 0)]
 
@@ -79,6 +80,16 @@ def wald_test(
     return pd.DataFrame(
         [joint_test(tested.values, tested.root, df, design, factor)], pd.Index([", ".join(terms)], name="terms")
     )
+
+
+def _refuse_boundary(gaps: list[Expression], found: Quantities) -> None:
+    for gap in gaps:
+        variances = all(found.labels[row].range is Range.VARIANCE for row in gap.rows)
+        if variances and len(gap.rows) == 1 and gap({gap.rows[0]: np.float64(0)}) == 0:
+            raise InputError(
+                f"Zero is the least that `{found.labels[gap.rows[0]].name}` can be, and there a Wald test does not "
+                "hold. Use compare() on fits with and without it."
+            )
 
 
 def _require_agreement(estimate: Estimate[Any], gaps: list[Expression], terms: Sequence[str]) -> None:

@@ -251,6 +251,8 @@ def _call(function: str, arguments: list[Any], options: dict[str, Any], state: d
     if function == "C":
         if any(np.ndim(value) for value in (*arguments[1:], *options.values())):
             raise ValueError("the reference must be one category, in quotes if it is text")
+        if len(arguments) + len(options) > 2 or options.keys() - {"reference"}:
+            raise ValueError("C() takes a column, and perhaps reference=")
         codes, kinds = pd.factorize(pd.Series(arguments[0]), sort=True)
         return Categories(codes, kinds, *arguments[1:], **options)
     if function not in LEARNING:
