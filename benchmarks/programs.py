@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-R_PACKAGES = {"glca", "lavaan", "lcmm", "lme4", "lmerTest", "multilevLCA", "poLCA", "rjags", "svylme", "WeMix"}
+R_PACKAGES = {"glca", "lavaan", "lcmm", "lme4", "lmerTest", "multilevLCA", "nlme", "poLCA", "rjags", "svylme", "WeMix"}
 
 
 @dataclass(frozen=True)

@@ -197,6 +197,22 @@ CROSSED = [
     crossed("insteval", "insteval.csv.gz", "y ~ service + (1 | s) + (1 | d) + (1 | dept)", "ml", target=5),
 ]
 
+
+def structured(name: str, model: str, method: str, **options: str) -> Case:
+    return Case(f"residuals_{name}", f"{name}.csv", "lmm", model, {"method": method, **options}, ["nlme"], 10)
+
+
+AR1 = {"residual_correlation": "ar1"}
+MMRM = {"residual_correlation": "unstructured", "residual_by": "month", "time": "month", "person": "id"}
+RESIDUALS = [
+    structured("orthodont", "distance ~ age + female + age:female + (age | subject)", "reml", residual_by="sex"),
+    structured("hsb82", "math ~ cses + catholic + female + (1 | school)", "ml", residual_by="female"),
+    structured("milk", "protein ~ week + mixed + lupins", "ml", person="cow", time="week", **AR1),
+    structured("btheb", "bdi ~ pre + treated + month", "reml", **MMRM),
+    structured("paquid", "normMMSE ~ age65 + age65sq + CEP + (1 | ID)", "reml", time="age65", **AR1),
+    structured("egsingle", "math ~ year + (1 | childid) + (year | schoolid)", "ml", time="year", **AR1),
+]
+
 CONTEXT = [
     Case("hsb_latent", "hsb82.csv", "contextual", "math ~ ses", LATENT, ["lavaan"], 20),
     Case(
@@ -225,4 +241,4 @@ BINARY = [
     ),
 ]
 
-TARGETS = [*MIXED, *GROWTH, *TWO_LEVEL_GROWTH, *CLASSES, *SURVEY, REPLICATES, *CROSSED, *CONTEXT, *BINARY]
+TARGETS = [*MIXED, *GROWTH, *TWO_LEVEL_GROWTH, *CLASSES, *SURVEY, REPLICATES, *CROSSED, *RESIDUALS, *CONTEXT, *BINARY]

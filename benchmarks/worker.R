@@ -65,6 +65,28 @@ fit_lmerTest <- function(job, data) {
   }
 }
 
+fit_nlme <- function(job, data) {
+  options <- job$options
+  pieces <- strsplit(job$model, " + (", fixed = TRUE)[[1]]
+  terms <- rev(strsplit(sub(")", "", pieces[-1], fixed = TRUE), " | ", fixed = TRUE))  # the top level first
+  groups <- if (length(terms)) sapply(terms, `[`, 2) else options$person
+  call <- list(as.formula(pieces[1]), data = data, method = toupper(options$method))
+  if (length(terms)) call$random <- setNames(lapply(terms, function(term) reformulate(term[1])), groups)
+  if (!is.null(options$residual_by)) call$weights <- varIdent(form = reformulate(paste("1 |", options$residual_by)))
+  if (!is.null(options$time)) {
+    times <- data[[options$time]]
+    is_ar1 <- options$residual_correlation == "ar1"
+    call$data$when <- if (is_ar1) times else as.integer(factor(times))
+    structure <- if (!is_ar1) corSymm else if (all(diff(times) %% 1 == 0)) corAR1 else corCAR1
+    call$correlation <- structure(form = reformulate(paste("when |", paste(groups, collapse = "/"))))
+  }
+  function() {
+    fit <- do.call(if (length(terms)) "lme" else "gls", call)
+    vcov(fit)
+    list(loglik = c(logLik(fit)))
+  }
+}
+
 # The grid search of lcmm's manual: ten iterations from each start, drawn around the one-class fit.
 fit_lcmm <- function(job, data) {
   parts <- formula_parts(job$model)

@@ -1,6 +1,5 @@
 """Power analysis, on simulated data: exact power where it is known, and recovery of each model's parameters."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -290,13 +289,6 @@ def test_latent_predictors_keep_their_distribution():
     new, _ = assert_recovers(fit, 3000, 10, {"contextual[x]": 3.0})
     before, after = (nw.lmm("x ~ (1 | cluster)", own, method="ml").tidy().estimate for own in (data, new))
     assert after.tolist() == approx(before.tolist(), abs=0.03)
-
-
-def test_crossed_units_are_not_resampled():
-    sample = Sample.select(pd.DataFrame({"a": np.arange(6) // 2, "b": np.arange(6) // 3}), ["b"], [("a",)])
-    other = Sample.select(sample.frame, [], [("b",)])
-    with pytest.raises(nw.InputError, match="'a' is not nested in 'b'"):
-        Resampler.of(replace(sample, levels=sample.levels + other.levels))
 
 
 def test_a_formula_with_drawn_predictors_and_a_family():

@@ -85,7 +85,7 @@ def wald_test(
 def _refuse_boundary(gaps: list[Expression], found: Quantities) -> None:
     for gap in gaps:
         variances = all(found.labels[row].range is Range.VARIANCE for row in gap.rows)
-        if variances and len(gap.rows) == 1 and gap({gap.rows[0]: np.float64(0)}) == 0:
+        if variances and len(gap.rows) == 1 and gap({gap.rows[0]: np.zeros(())}) == 0:
             raise InputError(
                 f"Zero is the least that `{found.labels[gap.rows[0]].name}` can be, and there a Wald test does not "
                 "hold. Use compare() on fits with and without it."

@@ -12,7 +12,8 @@ from nestwise.data.frame import plain
 from nestwise.data.groupings import Grouping
 from nestwise.data.learnt import recall
 from nestwise.data.sample import Sample
-from nestwise.engine.linear.residuals import Autoregressive, Correlation, Spacing, Unstructured, Whitening
+from nestwise.engine.linear.correlations import Autoregressive, Correlation, Spacing, Unstructured
+from nestwise.engine.linear.residuals import Whitening
 from nestwise.engine.numerics.codes import distinct
 from nestwise.errors import InputError, count, some
 from nestwise.inference.model import Freedom

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.linear.residuals import Correlation, Variances
+from nestwise.engine.linear.correlations import Correlation
+from nestwise.engine.linear.residuals import Variances
 from nestwise.errors import InputError
 from nestwise.parameters.blocks import Block
 from nestwise.parameters.names import Range, signed_power

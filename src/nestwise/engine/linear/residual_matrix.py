@@ -6,7 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from nestwise.arrays import Floats, Ints
-from nestwise.engine.linear.residuals import Structure, Unstructured
+from nestwise.engine.linear.correlations import Unstructured
+from nestwise.engine.linear.residuals import Structure
 
 SAFE_STEP = 0.1  # of the matrix itself; eight such steps leave it positive definite
 

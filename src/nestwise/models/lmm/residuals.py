@@ -10,10 +10,11 @@ from nestwise.arrays import Floats
 from nestwise.data.formula.terms import Formula, Group, Multiple
 from nestwise.data.sample import Sample
 from nestwise.data.survey.weights import Tiers, Weighting
+from nestwise.engine.linear.correlations import Correlation
 from nestwise.engine.linear.hierarchy import Hierarchy, LinearData
 from nestwise.engine.linear.profiled import Profiled
 from nestwise.engine.linear.residual_matrix import ResidualMatrix
-from nestwise.engine.linear.residuals import FLOOR, Correlation, Structure, Variances
+from nestwise.engine.linear.residuals import FLOOR, Structure, Variances
 from nestwise.engine.linear.structured import Structured, StructuredRows, flat_directions
 from nestwise.engine.optimise.optimum import Optimum, differences
 from nestwise.errors import InputError, some
