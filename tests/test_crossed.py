@@ -155,6 +155,50 @@ def test_design_errors_need_independent_units(options):
         nw.lmm("y ~ x + (1 | pupil) + (1 | teacher)", DATA.assign(w=1.0), **options)
 
 
+def test_imputations_without_independent_units_are_steered_to_a_list_of_frames():
+    formula = "y ~ x + (1 | pupil) + (1 | teacher)"
+    frames = [DATA.assign(m=m, y=DATA["y"] + m * DATA["x"] / 10) for m in (1, 2)]
+    with pytest.raises(nw.InputError, match=r"independent units.*list of frames"):
+        nw.lmm(formula, pd.concat(frames), survey=nw.Survey(imputation="m"))
+    assert_allclose(nw.lmm(formula, frames).loglik, np.mean([nw.lmm(formula, frame).loglik for frame in frames]))
+
+
+TEAMS = DATA.assign(helper=(DATA["teacher"] ^ 1).where(DATA["x"] > 0.5))  # of the same school and year
+TEAM_TAUGHT = "y ~ x + (1 | pupil) + (1 | mm(teacher, helper)) + (1 | school)"
+
+
+def test_shared_teachers_who_stay_in_a_school_have_totals(storage):
+    fit = nw.lmm(TEAM_TAUGHT, TEAMS)
+    names = [grouping.name for grouping in fit.sample.groupings]
+    naive = Dense(fit, TEAMS, {name: (indicators(TEAMS, *name.split("+")), ONE) for name in names})
+    schools = TEAMS.groupby("teacher")["school"].first().to_numpy()
+    every = np.eye(len(naive.g))
+    sums = every[naive.columns["teacher+helper", "Intercept"]] + every[naive.columns["school", "Intercept"][schools]]
+    table = nw.value_added(fit, group="teacher+helper", total=True)
+    assert (table["school"] == schools).all()
+    assert_allclose(table["estimate"], sums @ naive.effects, atol=1e-8)
+    found = fit.model.effects(fit.estimates[0].optimum.theta[None], Effect("Intercept", "teacher+helper", total=True))
+    assert_allclose(found.variance[0], (sums @ naive.posterior @ sums.T).diagonal(), atol=1e-8)
+    layered = nw.lmm("y ~ x + (1 | mm(t0, t1, t2)) + (1 | school)", DATA)
+    with pytest.raises(nw.InputError, match="none above"):
+        nw.value_added(layered, group="t0+t1+t2", total=True)
+
+
+def test_doubtful_ids_in_mm_are_noted():
+    def notes(ids):
+        return " ".join(nw.lmm(TEAM_TAUGHT, TEAMS.assign(**ids)).notes)
+
+    ids = TEAMS[["teacher", "helper"]]
+    assert "teacher+helper" not in notes(ids)
+    assert f"teacher+helper is 0 in {ids['helper'].isna().sum()} rows" in notes((ids + 1).fillna(0))
+    assert "teacher+helper was taken to mean the same unit in every school" in notes(ids % 6)
+
+
+def test_unknown_options_of_a_method_do_not_list_self():
+    with pytest.raises(nw.InputError, match="There are: quantities"):
+        nw.lmm(TEAM_TAUGHT, TEAMS).derive(twice="2 * x")
+
+
 @pytest.mark.parametrize("method", ["bayes", "pairwise"])
 def test_other_estimators_are_refused_by_name(method):
     with pytest.raises(nw.InputError, match=f"{method}.*nested"):

@@ -31,7 +31,7 @@ def checked(function: Function) -> Function:
 
 def check_keywords(function: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """As ``check_options``, for names that the function may not have."""
-    names = list(parameters_of(function))
+    names = [name for name in parameters_of(function) if name != "self"]
     if "survey" in names and (weight := next((name for name in options if "weight" in name), None)):
         raise InputError(
             f"There is no option {weight!r}. Weights are part of the design, as in "

@@ -171,8 +171,7 @@ def cross(
 
 
 def _holds(outer: Units, inner: Crossed) -> bool:
-    codes = np.repeat(outer.codes, np.diff(inner.matrix.indptr))
-    return parents_of(inner.matrix.indices, codes, len(inner)) is not None
+    return parents_of(inner.of_rows, inner.by_member(outer.codes), len(inner)) is not None
 
 
 def check_repeated_ids(found: list[Units], universal: Collection[str]) -> tuple[Note, ...]:
@@ -198,6 +197,22 @@ def check_repeated_ids(found: list[Units], universal: Collection[str]) -> tuple[
             text = f"An id in {a} was taken to mean the same unit in every {b}. If the ids start afresh, {nested}."
             notes[frozenset((a, b))] = Note(Code.REPEATED_IDS, f"{text} If they do not, (1 | C({a})) says so.", a)
     return tuple(notes.values())
+
+
+def check_shared_ids(groupings: Sequence[Grouping]) -> tuple[Note, ...]:
+    """The same doubt for the ids in mm(). It is never a refusal, since mm() has no way to write either reading."""
+    notes = []
+    for inner, outer in permutations(groupings, 2):
+        if inner.single or not outer.single:
+            continue
+        members = Units(inner.group, inner.of_rows, inner.ids)
+        if _lengths(members, Units(outer.group, inner.by_member(outer.of_rows), outer.ids)):
+            text = (
+                f"An id in {inner.name} was taken to mean the same unit in every {outer.name}. If the ids start "
+                f"afresh, join the id of the {outer.name} to each, in every column of mm()."
+            )
+            notes.append(Note(Code.REPEATED_IDS, text, inner.name))
+    return tuple(notes[-1:])
 
 
 def _lengths(inner: Units, outer: Units) -> tuple[Ints, float] | None:

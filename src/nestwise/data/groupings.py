@@ -52,7 +52,7 @@ class Grouping:
 
     @property
     def of_rows(self) -> Ints:
-        """Each row's unit."""
+        """Each row's unit; or all its units in turn, if it may have several."""
         return self.membership.indices
 
     @property
@@ -67,7 +67,11 @@ class Grouping:
 
     def parents(self, outer: "Grouping") -> Ints | None:
         """The unit of another grouping that holds each of these, if one does."""
-        return parents_of(self.of_rows, outer.of_rows, len(self)) if self.single and outer.single else None
+        return parents_of(self.of_rows, self.by_member(outer.of_rows), len(self)) if outer.single else None
+
+    def by_member(self, values: Ints) -> Ints:
+        """Values by row, once for each unit that the row has."""
+        return values if self.single else np.repeat(values, np.diff(self.membership.indptr))
 
     def all_tied(self, values: Floats) -> bool:
         """Whether values by row are exactly the same within every unit."""

@@ -17,6 +17,7 @@ from nestwise.errors import InputError, count, unknown
 from nestwise.notes import Code, Note
 
 NO_ID = frozenset({"unknown", "missing", "none", "not known", "n/a", "?", "-"})
+FILLER_SIZE = 2  # in mm(), an id of 0 fills the blanks if it has this many times the rows of any other
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Sample:
         if multiples or (found and not levels):
             psu = tuple(name for name in (design.strata, design.psu) if name and design.psu)
             rows, levels, crossed = crossing.cross(complete, found, multiples, psu)
+            doubts += crossing.check_shared_ids(crossed)
         variables = tuple(dict.fromkeys([*any_of, *needed]))
         used = complete.subset(rows).averaged(design.overall_weight_columns)
         return cls(used, levels, dropped, variables, survey, repeated, crossed, doubts)
@@ -104,13 +106,14 @@ class Sample:
         later = self.groupings[self.level(grouping.name) + 1 :]
         return [outer for outer in later if not self.crossed or grouping.parents(outer) is not None]
 
-    def require_independent_units(self, purpose: str) -> None:
+    def require_independent_units(
+        self, purpose: str, remedy: str = "Use the model-based errors, without weights"
+    ) -> None:
         if self.crossed and not self.levels:
             raise InputError(
                 f"{purpose} needs independent units, and there are none: the groupings cross "
-                f"({crossing.describe(self.crossed)}), and no one of them holds all the others. Use the model-based "
-                "errors, without weights; or, if some larger units such as districts share no members, add them as a "
-                "random term."
+                f"({crossing.describe(self.crossed)}), and no one of them holds all the others. {remedy}; or, if "
+                "some larger units such as districts share no members, add them as a random term."
             )
 
     @property
@@ -236,6 +239,8 @@ def _suspect_unit(grouping: Grouping) -> Note | None:
         code = suspect_code(ids.to_numpy(float))
     else:
         code = next((own for own in ids.tolist() if str(own).strip().lower() in NO_ID), None)
+    if code is None and not grouping.single:
+        code = _filler(grouping)
     if code is None:
         return None
     return Note(
@@ -244,6 +249,14 @@ def _suspect_unit(grouping: Grouping) -> Note | None:
         "one unit. If that is a code for missing, declare it with missing_codes=.",
         grouping.name,
     )
+
+
+def _filler(grouping: Grouping) -> Any:
+    """The id 0, if it seems to stand in the columns of mm() that a row does not need."""
+    sizes = grouping.sizes
+    largest = grouping.ids.tolist()[sizes.argmax()]
+    stands_out = (FILLER_SIZE * sizes > sizes.max()).sum() == 1
+    return largest if largest in (0, "0") and stands_out else None
 
 
 def _indicator(columns: Columns, name: str) -> Bools:

@@ -47,6 +47,10 @@ def _errors(asked: Errors | None, model: Model) -> Errors:
     if model.kind in ("pseudo", "pairwise"):
         if asked == "model":
             raise InputError(f"{model.estimator.capitalize()} has no model-based errors. Leave se out.")
+        model.sample.require_independent_units(
+            "The jackknife that comes with survey=",
+            "Leave survey out, and give any imputations or plausible values as a list of frames",
+        )
         return asked or "jackknife"
     return asked or ("jackknife" if model.ignores_clusters else "model")
 

@@ -42,7 +42,7 @@ def _sample(result: Any) -> list[str]:
         units.append(f"{link} {count(len(level), noun)} ({level.name})")
     sentences = [f"The sample comprised {' '.join([rows, listed(units)] if sample.crossed else [rows, *units])}."]
     if sample.crossed:
-        sentences.append(f"The groupings were not nested ({describe(sample.crossed)}).")
+        sentences.append(f"The groupings were not all nested ({describe(sample.crossed)}).")
     if sample.dropped:
         causes = listed([f"{number:,} {cause}" for cause, number in sample.dropped.items()])
         sentences.append(f"We excluded {sum(sample.dropped.values()):,} of {len(sample.frame):,} rows ({causes}).")
