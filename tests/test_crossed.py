@@ -176,6 +176,7 @@ def test_shared_teachers_who_stay_in_a_school_have_totals(storage):
     sums = every[naive.columns["teacher+helper", "Intercept"]] + every[naive.columns["school", "Intercept"][schools]]
     table = nw.value_added(fit, group="teacher+helper", total=True)
     assert (table["school"] == schools).all()
+    assert "a weight of 1" in table.remark
     assert_allclose(table["estimate"], sums @ naive.effects, atol=1e-8)
     found = fit.model.effects(fit.estimates[0].optimum.theta[None], Effect("Intercept", "teacher+helper", total=True))
     assert_allclose(found.variance[0], (sums @ naive.posterior @ sums.T).diagonal(), atol=1e-8)

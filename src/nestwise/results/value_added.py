@@ -36,6 +36,8 @@ def added_value(fit: Any, wanted: Effect) -> Predicted:
         sentences = [f"Effects are relative to the average {own.name}{peers}, and shrunk towards it."]
     if others := [level.name for level in levels if level is not own and level not in above and fit.sample.crossed]:
         sentences.append(f"They are net of the effects of {listed(others)}.")
+    if not own.single:
+        sentences.append("Each is that on a row in which the unit has a weight of 1.")
     only_own_slope = {column.name for design in designs for column in design.columns if column.pieces} == {wanted.term}
     if varying and not only_own_slope:
         places = [f"{name} = {at[name]}" if name in at else f"the average {name}" for name in varying]
