@@ -84,7 +84,7 @@ def _shortfall(found: Design, fit: Any) -> float:
         return (longer.loglik - fit.loglik) / fit.model.weighting.multiplier
     optimum = fit.estimates[0].optimum
     if found.function == "glmm":
-        engine = fit.model.likelihood._sum
+        engine = fit.model.likelihood.mixture
     else:
         engine = getattr(fit.model, "mixture", None) or fit.model.engine
     theta = optimum.theta[getattr(fit.model, "p", -1) + 1 :]

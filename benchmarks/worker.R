@@ -76,7 +76,7 @@ fit_nlme <- function(job, data) {
   if (!is.null(options$time)) {
     times <- data[[options$time]]
     is_ar1 <- options$residual_correlation == "ar1"
-    call$data$when <- if (is_ar1) times else as.integer(factor(times))
+    call$data$when <- if (is_ar1) times - min(times) else as.integer(factor(times))
     structure <- if (!is_ar1) corSymm else if (all(diff(times) %% 1 == 0)) corAR1 else corCAR1
     call$correlation <- structure(form = reformulate(paste("when |", paste(groups, collapse = "/"))))
   }

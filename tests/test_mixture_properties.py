@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from mixture_data import ITEMS, MEASURES, ONE_LEVEL, SLOPE_ONLY, simulated_growth, simulated_items
 
 import nestwise as nw
+from nestwise.models.growth.spec import GrowthSpec
+from nestwise.models.lca.spec import LcaSpec
 
+SPECS = {nw.growth: GrowthSpec, nw.lca: LcaSpec}
 quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
 choice = st.sampled_from
 SIZES = st.fixed_dictionaries({"seed": st.integers(0, 99), "schools": st.integers(4, 8), "size": st.integers(4, 8)})
@@ -34,6 +37,11 @@ LCA = COMMON | {"class_variance": choice(["equal", "free"]), "estimator": choice
 
 
 def assert_coherent(function, model, data, options):
+    spec = SPECS[function]
+    while idle := spec.unmet(spec.defaults() | options | {"model": model}):
+        with pytest.raises(nw.InputError, match=r"no effect|classes must be 2 or more"):
+            function(model, data, **options)
+        options = {name: value for name, value in options.items() if name not in idle}
     if (options["classes"], options["cluster_classes"]) == (1, 2) and not options.get("cluster_mixture"):
         with pytest.raises(nw.InputError, match="classes must be 2 or more"):
             function(model, data, **options)

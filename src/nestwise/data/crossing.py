@@ -179,7 +179,7 @@ def check_repeated_ids(found: list[Units], universal: Collection[str]) -> tuple[
 
     That is refused if they count to different lengths. Otherwise they look just like items that every subject saw.
     """
-    notes = {}
+    notes: dict[frozenset[str], Note] = {}
     for inner, outer in permutations(found, 2):
         if len(inner.group) > 1 or inner.group[0] in (*universal, *outer.group):
             continue
@@ -195,7 +195,13 @@ def check_repeated_ids(found: list[Units], universal: Collection[str]) -> tuple[
             )
         if outer.name not in universal:
             text = f"An id in {a} was taken to mean the same unit in every {b}. If the ids start afresh, {nested}."
-            notes[frozenset((a, b))] = Note(Code.REPEATED_IDS, f"{text} If they do not, (1 | C({a})) says so.", a)
+            pair = frozenset((a, b))
+            if pair in notes:
+                text = (
+                    f"{a} and {b} were taken to cross, so an id means the same unit everywhere. If the ids of one "
+                    f"start afresh in the other, write (1 | {b}/{a}) or (1 | {a}/{b}), the larger units first."
+                )
+            notes[pair] = Note(Code.REPEATED_IDS, f"{text} If they do not, (1 | C({a})) says so.", a)
     return tuple(notes.values())
 
 

@@ -63,6 +63,8 @@ class RandomPart:
         return tuple(name for design in self.designs for name in design.names)
 
     def require_term(self, term: str) -> None:
+        if not self.names:
+            raise InputError(f"{self.level.name} has no random term, so it has no effects to predict.")
         if term not in self.names:
             raise unknown(f"random term of {self.level.name} named", term, self.names)
 

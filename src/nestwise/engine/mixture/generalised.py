@@ -29,7 +29,7 @@ from nestwise.engine.quadrature.integrand import BINOMIAL
 class Generalised:
     outcomes: Outcomes
     pattern: CholeskyPattern  # of Λ
-    _sum: Mixture
+    mixture: Mixture
     integration_error: float = 0.0  # known once it is maximised
 
     @classmethod
@@ -53,16 +53,16 @@ class Generalised:
     @property
     def layout(self) -> Layout:
         """The blocks ``beta`` and ``cluster_root``."""
-        return self._sum.layout
+        return self.mixture.layout
 
     @property
     def overall_weights(self) -> Floats:
         """Of the rows."""
-        return self._sum.people.overall_weights
+        return self.mixture.people.overall_weights
 
     @property
     def rule_in_words(self) -> str:
-        return self._sum.rule_in_words
+        return self.mixture.rule_in_words
 
     def split(self, theta: Floats) -> tuple[Floats, Floats]:
         """β and Λ at a batch of points."""
@@ -71,26 +71,26 @@ class Generalised:
 
     def maximise(self, surface: Surface | None) -> tuple[Self, Optimum]:
         """The likelihood under the rule that proved accurate, and its maximum."""
-        fitted, optimum, search = maximise(self._sum, np.random.default_rng(0), surface=surface)
-        return replace(self, _sum=fitted, integration_error=search.integration_error), optimum
+        fitted, optimum, search = maximise(self.mixture, np.random.default_rng(0), surface=surface)
+        return replace(self, mixture=fitted, integration_error=search.integration_error), optimum
 
     def ran_away(self, theta: Floats) -> bool:
         """Whether an effect's SD is as good as infinite."""
-        return self._sum.ran_away(theta)
+        return self.mixture.ran_away(theta)
 
     def reweighted(self, weights: Floats, cluster_weights: Floats) -> Self:
-        return replace(self, _sum=self._sum.reweighted(weights, cluster_weights))
+        return replace(self, mixture=self.mixture.reweighted(weights, cluster_weights))
 
     def scores(self, optimum: Optimum) -> Floats:
         """(clusters, free coordinates)."""
-        return refit.scores(self._sum, optimum)
+        return refit.scores(self.mixture, optimum)
 
     def refits(self, optimum: Optimum, influence: Floats) -> refit.Refits:
-        return refit.Refits.of(self._sum, optimum, influence)
+        return refit.Refits.of(self.mixture, optimum, influence)
 
     def effect_moments(self, theta: Floats) -> Floats:
         """Posterior moments of (1, v): (points, clusters, 1 + effects, 1 + effects)."""
-        return self._sum.effect_moments(theta)[:, 0]
+        return self.mixture.effect_moments(theta)[:, 0]
 
 
 def _rough_fit(
