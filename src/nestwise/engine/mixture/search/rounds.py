@@ -74,8 +74,8 @@ class Rounds:
         leaders_agree = found.recurrences >= max(SETTINGS.least_agreeing, SETTINGS.agreeing_share * leaders)
         if leaders_agree and not self._hides_peaks(found):
             return found
-        is_small = len(self.model.people.weights) <= SETTINGS.small_sample
-        persistence = SETTINGS.small_sample_persistence if is_small else 1
+        persons = len(self.model.people.weights)
+        persistence = int(np.clip(2 * SETTINGS.small_sample // persons, 1, SETTINGS.most_persistence))
         without_gain = 0
         for _ in range(persistence * SETTINGS.most_rounds):
             before = found.best

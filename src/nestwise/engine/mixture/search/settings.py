@@ -48,9 +48,10 @@ class Settings:
     tiny_class: float = 15.0  # persons
     collapsed_share: float = 1 / 3
 
-    # Among so few persons each can make a peak, and rounds are cheap: so many times the rounds and the patience.
+    # Among fewer persons than this each can make a peak, and rounds are cheap. The rounds and the patience double, and
+    # grow further as the sample shrinks.
     small_sample: int = 150
-    small_sample_persistence: int = 2
+    most_persistence: int = 6
 
     # A maximum is doubted unless this share of the finished starts reach it.
     trusted_share: float = 1 / 3
