@@ -12,6 +12,7 @@ from nestwise.data import crossing
 from nestwise.data.formula.terms import Group, Multiple
 from nestwise.data.frame import Columns, suspect_code, take_data
 from nestwise.data.groupings import Grouping, Level, NotNestedError, nest, units_of
+from nestwise.data.repeated_ids import check_repeated_ids, check_shared_ids
 from nestwise.data.survey.description import NO_SURVEY, Survey
 from nestwise.errors import InputError, count, unknown
 from nestwise.notes import Code, Note
@@ -86,12 +87,12 @@ class Sample:
             if not may_cross:
                 raise error.refusal() from None
             identified = everyone.subset(np.flatnonzero(everyone.present(name for group in single for name in group)))
-            doubts = crossing.check_repeated_ids(units_of(identified, single) if dropped else found, universal)
+            doubts = check_repeated_ids(units_of(identified, single) if dropped else found, universal)
             levels = ()
         if multiples or (found and not levels):
             psu = tuple(name for name in (design.strata, design.psu) if name and design.psu)
             rows, levels, crossed = crossing.cross(complete, found, multiples, psu)
-            doubts += crossing.check_shared_ids(crossed)
+            doubts += check_shared_ids(crossed)
         variables = tuple(dict.fromkeys([*any_of, *needed]))
         used = complete.subset(rows).averaged(design.overall_weight_columns)
         return cls(used, levels, dropped, variables, survey, repeated, crossed, doubts)
