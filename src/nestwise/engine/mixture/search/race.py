@@ -100,7 +100,11 @@ def race(model: Mixture, starts: Floats, finishers: int, tolerance: float, steps
     values = ascent.value.copy()
     if ascent.noise > least_noise and len(ended):  # the rule has led the starts to their peaks, but cannot rank them
         judge = model.at_fineness(LATTICE) if model.effects <= RACING.most_lattice_effects else model.finer()
-        values[ended] = judge.evaluate(ascent.theta[ended]).value
+        balanced = ascent.theta[ended]
+        # The nodes turn with the coordinates, so one maximum in two scalings would seem to be two.
+        for point in () if model.surface else balanced:
+            model.measurement.balance(model.layout.split(point[None]))
+        values[ended] = judge.evaluate(balanced).value
         ended = _best_first(values, ended)
     same = max(RACING.same, least_noise, RACING.same_per_noise * ascent.noise, RACING.same_per_tolerance * tolerance)
     return Race(ascent.theta[ended], values[ended], same, len(starts), int((~sound).sum()))

@@ -126,7 +126,7 @@ class Racing:
 
     # Two values are one maximum if they are closer than any of these.
     same: float = 0.005
-    same_per_noise: float = 0.25
+    same_per_noise: float = 0.5
     same_per_tolerance: float = 10.0
     distinct: float = 4.0  # and clearly two peaks at so many times that
     close: float = 10.0  # peaks within this of the best show a rugged surface
