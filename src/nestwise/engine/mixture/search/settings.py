@@ -50,7 +50,7 @@ class Settings:
 
     # Among fewer persons than this each can make a peak, and rounds are cheap. The rounds and the patience double, and
     # grow further as the sample shrinks.
-    small_sample: int = 150
+    small_sample: int = 400
     most_persistence: int = 6
 
     # A maximum is doubted unless this share of the finished starts reach it.
