@@ -69,7 +69,7 @@ def coverage(replications: int = 400) -> Iterator[Row]:
         "lmm, Bayes": nw.lmm("y ~ x1 + x2 + (1 | school)", schools, method="ml"),
         "glmm": nw.glmm("passed ~ x1 + x2 + (1 | school)", schools),
         "contextual": nw.contextual("y ~ x", groups, cluster="cluster", context=["x"]),
-        "growth": nw.growth(value_added.FORMULA, pupils, person="student", classes=2),
+        "growth": nw.growth(value_added.FORMULA, pupils, person="student", classes=2, random_membership=None),
         "lca": nw.lca([f"y{n}" for n in range(1, 13)], items, classes=3, cluster="cluster", membership="~ x"),
     }
     for name, fit in fits.items():

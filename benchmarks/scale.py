@@ -134,7 +134,7 @@ def two_cores(base: str, clusters: int, shape: dict[str, Any], **changes: Any) -
 
 MIXTURES = [
     ("lca_two_level", 20_000, {"size": 50, "items": 20}, {"model": numbered("item", 20)}),
-    ("growth_two_level", 5000, {"size": 40}, {}),
+    ("growth_two_level", 5000, {"size": 40}, {"options": {"random_membership": None}}),
 ]
 LARGE = [very_large("lmm", 400_000, {"size": 25}), *(very_large(*case, **changes) for *case, changes in MIXTURES)]
 CORES = [two_cores(*case, **changes) for *case, changes in MIXTURES]
