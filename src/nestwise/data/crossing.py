@@ -12,7 +12,17 @@ from nestwise.arrays import Bools, Floats, Ints
 from nestwise.data.checks.spellings import is_deliberate, refuse_respelled
 from nestwise.data.formula.terms import Group, Multiple
 from nestwise.data.frame import Columns
-from nestwise.data.groupings import Grouping, Level, Units, nest, one_each, parents_of, same_units, units_of
+from nestwise.data.groupings import (
+    Grouping,
+    Level,
+    Units,
+    count_homes,
+    nest,
+    one_each,
+    parents_of,
+    same_units,
+    units_of,
+)
 from nestwise.errors import InputError, count
 
 
@@ -169,7 +179,7 @@ def describe(groupings: Sequence[Grouping]) -> str:
     """How they cross, with the movers counted."""
     parts = []
     for inner, outer in combinations([grouping for grouping in groupings if grouping.single], 2):
-        homes = np.bincount(pd.unique(inner.of_rows.astype(int) * len(outer) + outer.of_rows) // len(outer))
+        homes = count_homes(inner.of_rows, outer.of_rows, len(outer))
         if movers := int((homes > 1).sum()):
             parts.append(f"{movers:,} of {len(inner):,} {inner.name} in more than one {outer.name}")
         else:

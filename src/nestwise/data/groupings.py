@@ -165,6 +165,11 @@ def one_each(units: Ints, n_units: int) -> Any:
     return csr_array((np.ones(len(units)), units, np.arange(len(units) + 1)), (len(units), n_units))
 
 
+def count_homes(inner: Ints, outer: Ints, n_outer: int) -> Ints:
+    """From codes by row, how many outer units each inner one appears in."""
+    return np.bincount(pd.unique(inner.astype(int) * n_outer + outer) // n_outer)
+
+
 def parents_of(inner: Ints, outer: Ints, n_inner: int) -> Ints | None:
     """From codes by row, the outer unit of each inner one; None if any has two."""
     parent = np.empty(n_inner, int)
@@ -238,7 +243,7 @@ class NotNestedError(Exception):
         inner, outer, ordered = self.args
         ids = inner.ids
         n_outer = len(outer.ids)
-        homes = np.bincount(np.unique(inner.codes * n_outer + outer.codes) // n_outer)  # outer units of each inner id
+        homes = count_homes(inner.codes, outer.codes, n_outer)
         a, b = inner.name, outer.name
         shared = ids[homes > 1]
         crossed = f"crossed effects, which lmm fits: (1 | {a}) + (1 | {b})"

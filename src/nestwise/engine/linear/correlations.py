@@ -10,6 +10,7 @@ import numpy as np
 from nestwise.arrays import Bools, Floats, Ints
 from nestwise.engine.linear.absorption import lower_root
 from nestwise.engine.numerics.codes import examples
+from nestwise.engine.numerics.runs import runs_of
 
 WHOLE = 1e-4  # of a lag, in steps; times kept in single precision are no more regular
 COMMON_STEP = 0.1  # the share of the lags that must be one step, for the times to count as waves
@@ -43,13 +44,6 @@ class Links:
         entries, offsets = runs_of(self.offsets, rows)
         sources = self.sources[entries] + np.repeat(np.arange(len(rows)) - rows, np.diff(offsets))
         return Links(offsets, sources, self.codes[entries])
-
-
-def runs_of(offsets: Ints, chosen: Ints) -> tuple[Ints, Ints]:
-    """The members of some runs, and the offsets of those runs among them."""
-    sizes = offsets[chosen + 1] - offsets[chosen]
-    own = np.append(0, np.cumsum(sizes))
-    return np.arange(own[-1]) + np.repeat(offsets[chosen] - own[:-1], sizes), own
 
 
 @dataclass(frozen=True, eq=False)

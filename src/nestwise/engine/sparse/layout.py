@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestwise.arrays import Ints
+from nestwise.engine.numerics.runs import offsets_of, runs
 
 MOST_NUMBERS = 250_000_000  # in a factor: 2 GB, and as much again for its inverse
 FREE_ZEROS = 256  # storing so many zeros costs less than handling one more panel
@@ -33,13 +34,13 @@ class Layout(NamedTuple):
         if widths @ heights > MOST_NUMBERS:
             raise TooLargeError
         panel = np.repeat(np.arange(len(widths)), widths)
-        return cls(_edges(widths), _edges(heights), np.concatenate(rows), _edges(widths * heights), panel)
+        return cls(offsets_of(widths), offsets_of(heights), np.concatenate(rows), offsets_of(widths * heights), panel)
 
 
 def dense(sizes: Ints) -> tuple[Ints, Layout]:
     """The first column of each unit, and a layout of one panel."""
     total = sizes.sum()
-    return _edges(sizes)[:-1], Layout.of(np.array([total]), [np.arange(total)])
+    return offsets_of(sizes)[:-1], Layout.of(np.array([total]), [np.arange(total)])
 
 
 def dissected(graph: Any, sizes: Ints) -> tuple[Ints, Layout]:
@@ -53,19 +54,13 @@ def dissected(graph: Any, sizes: Ints) -> tuple[Ints, Layout]:
     sizes = sizes[order]
     joined = np.concatenate([panel.units for panel in panels])
     first = np.empty(len(sizes), int)
-    first[joined] = _edges(sizes[joined])[:-1]
+    first[joined] = offsets_of(sizes[joined])[:-1]
     widths = np.array([sizes[panel.units].sum() for panel in panels])
     rows = []
     for panel in panels:
         units = np.array([*panel.units, *panel.below])
         rows.append(np.sort(runs(first[units], sizes[units])))
     return first[np.argsort(order)], Layout.of(widths, rows)
-
-
-def runs(firsts: Ints, lengths: Ints) -> Ints:
-    """The numbers from each first one on, one run after another."""
-    edges = _edges(lengths)
-    return np.arange(edges[-1]) + np.repeat(firsts - edges[:-1], lengths)
 
 
 @dataclass(slots=True)
@@ -104,7 +99,3 @@ def _panels(graph: Any) -> list[_Panel]:
         if numbers > MOST_NUMBERS:
             raise TooLargeError
     return sorted(finished, key=lambda panel: panel.units[0])
-
-
-def _edges(lengths: Ints) -> Ints:
-    return np.append(0, np.cumsum(lengths))

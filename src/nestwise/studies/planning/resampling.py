@@ -10,6 +10,7 @@ import pandas as pd
 from nestwise.arrays import Floats, Ints
 from nestwise.data.sample import Sample
 from nestwise.data.stored import as_array
+from nestwise.engine.numerics.runs import runs
 from nestwise.errors import InputError
 
 
@@ -47,9 +48,9 @@ class Resampler:
         chosen = _evenly(rng, np.array([present]), clusters or present)[0]
         first = self.members[chosen]
         sizes = np.diff(self.members)[chosen]
-        member = _runs(first, sizes) if size is None else (first[:, None] + _evenly(rng, sizes, size)).ravel()
+        member = runs(first, sizes) if size is None else (first[:, None] + _evenly(rng, sizes, size)).ravel()
         lengths = np.diff(self.rows)[member]
-        rows = _runs(self.rows[member], lengths)
+        rows = runs(self.rows[member], lengths)
         new_member = np.repeat(np.arange(len(member)), lengths)
         ids = {
             name: np.cumsum(np.diff(unit[rows], prepend=-1).astype(bool) | np.diff(new_member, prepend=-1).astype(bool))
@@ -102,7 +103,7 @@ class CrossedResampler:
             return self.frame.copy()
         chosen = _evenly(rng, np.array([len(self.top_rows) - 1]), clusters)[0]
         lengths = np.diff(self.top_rows)[chosen]
-        rows = _runs(self.top_rows[chosen], lengths)
+        rows = runs(self.top_rows[chosen], lengths)
         apart = 1 + max(np.nanmax(codes) for codes in self.ids.values())
         shift = np.repeat(apart * np.arange(clusters), lengths)
         drawn = self.frame.take(rows).reset_index(drop=True)
@@ -121,11 +122,6 @@ def rows_of(sample: Sample) -> pd.DataFrame:
     frame = sample.frame.take(sample.rows).reset_index(drop=True)
     frame.attrs = {}
     return frame
-
-
-def _runs(first: Ints, lengths: Ints) -> Ints:
-    """The ranges that start at ``first``, end to end."""
-    return np.repeat(first - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
 def _evenly(rng: np.random.Generator, sizes: Ints, wanted: int) -> Ints:

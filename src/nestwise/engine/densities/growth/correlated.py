@@ -13,10 +13,11 @@ from nestwise.engine.densities.growth.data import Waves
 from nestwise.engine.densities.growth.density import Curves
 from nestwise.engine.densities.growth.kernel import PersonForms
 from nestwise.engine.linear.absorption import Absorbed
-from nestwise.engine.linear.correlations import Correlation, runs_of
+from nestwise.engine.linear.correlations import Correlation
 from nestwise.engine.linear.residuals import Whitening
 from nestwise.engine.mixture.measurement import Backward, Points
 from nestwise.engine.numerics.layout import Blocks
+from nestwise.engine.numerics.runs import runs_of
 from nestwise.engine.numerics.stacks import inner, outer, pooled_inner, summed_outer, times_parent
 
 COPIES = 3  # of a person's columns, in one evaluation

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array, hstack
 from nestwise.arrays import Floats, Ints
 from nestwise.engine.linear.absorption import CholeskyPattern
 from nestwise.engine.linear.hierarchy import LinearData, gram
+from nestwise.engine.numerics.runs import offsets_of, runs
 from nestwise.engine.sparse import layout
 from nestwise.engine.sparse.cholesky import places
 from nestwise.engine.sparse.layout import MOST_NUMBERS, Layout, TooLargeError
@@ -105,13 +106,13 @@ class Crossing(LinearData):
         indices, found = self.arrangement
         counts = [np.diff(self.memberships[grouping].indptr) for grouping in self.kept]
         lengths = np.array([count * len(index) for count, index in zip(counts, indices, strict=True)])
-        edges = np.append(0, np.cumsum(lengths.sum(axis=0)))
+        edges = offsets_of(lengths.sum(axis=0))
         columns = np.empty(edges[-1], np.int32)
         values = np.empty(edges[-1])
         first = edges[:-1]
         for grouping, index, count, length in zip(self.kept, indices, counts, lengths, strict=True):
             membership = self.memberships[grouping]
-            where = layout.runs(first, length)
+            where = runs(first, length)
             columns[where] = index.T[membership.indices].ravel()
             values[where] = (np.repeat(self.z(grouping).T, count, axis=0) * membership.data[:, None]).ravel()
             first = first + length
